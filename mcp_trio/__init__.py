@@ -23,14 +23,14 @@ from ._host.errors import ConfigError, NotFoundError
 from ._host.host import Host
 from ._host.opening import open_host
 from ._host.status import ServerStatus
+from ._rpc.limits import CacheHint, Limits
+from ._schema.hints import Field
 from ._server.context import Answer, Context
-from ._server.http.asgi import open_asgi_app
-from ._server.options import CacheHint, Limits
 from ._server.server import Server, ServerStatistics
 from ._server.serving import serve_http, serve_stdio, serve_tcp, serve_unix, serve_websocket
-from ._server.shapes.hints import Field
 from ._targets import Http, Shutdown, Sse, Stdio, Tcp, Unix, WebSocket
-from ._transports.opening import Target
+from ._transports.client.opening import Target
+from ._transports.server.asgi import open_asgi_app
 from ._version import __version__
 
 __all__ = [

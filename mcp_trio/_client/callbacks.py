@@ -13,10 +13,10 @@ import trio
 from .. import types
 from .._errors import RemoteError, check_callback
 from .._log import log
+from .._schema.validation import Schema
 from .._text import excerpt
 from .._wire import revisions
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json
-from .._wire.schemas import Schema
 from ..types._model import evolve
 
 _T = TypeVar("_T")

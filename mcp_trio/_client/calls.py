@@ -15,13 +15,13 @@ from .._errors import (
     check_callback,
 )
 from .._log import log
-from .._os.deadlines import Deadline
+from .._scopes.deadlines import Deadline
 from .._text import excerpt
-from .._transports.base import NeverRanError
+from .._transports.client.base import NeverRanError
 from .._wire import methods, revisions
 from .._wire.jsonrpc import METHOD_NOT_FOUND, Json
-from .link import Link
 from .session import OnProgress, Session, read_result
+from .supervisor import Link
 
 _M = TypeVar("_M", bound=types.Model)
 

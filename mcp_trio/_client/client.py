@@ -8,15 +8,15 @@ import trio
 
 from .. import types
 from .._errors import ConnectionLostError, ProtocolError, RemoteError, check_type
-from .._os.blocks import async_block
-from .._os.deadlines import Deadline
-from .._os.scope import open_scope
+from .._scopes.blocks import async_block
+from .._scopes.deadlines import Deadline
+from .._scopes.nurseries import open_scope
 from .._wire import methods
 from .._wire.jsonrpc import HEADER_MISMATCH, Json
 from .calls import Caller, Listing, complete
-from .link import Link
 from .listening import Subscription
 from .session import OnProgress, Session
+from .supervisor import Link
 from .tools import UNLISTED, KnownTool
 
 

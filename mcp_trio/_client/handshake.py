@@ -9,9 +9,9 @@ import trio
 from .. import types
 from .._errors import ConnectionLostError, McpError, ProtocolError, RemoteError
 from .._log import log
-from .._os.deadlines import Deadline
+from .._scopes.deadlines import Deadline
 from .._text import excerpt
-from .._transports.base import SessionExpiredError, Signal
+from .._transports.client.base import SessionExpiredError, Signal
 from .._wire import methods, revisions
 from .._wire.jsonrpc import Json, Notification, Request
 from .session import OnAgreed, OnEvent, OnProgress, Session, read_event, read_result

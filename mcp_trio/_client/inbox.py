@@ -10,7 +10,7 @@ import trio
 from .. import types
 from .._errors import McpError, RemoteError
 from .._log import log
-from .._transports.base import Signal, Transport, Unsolicited
+from .._transports.client.base import Signal, Transport, Unsolicited
 from .._wire import revisions
 from .._wire.jsonrpc import INTERNAL_ERROR, Id, Notification, Request, Response, encode
 from .._wire.methods import CANCELLED, LOG_MESSAGE

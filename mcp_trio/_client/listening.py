@@ -13,10 +13,10 @@ from .._errors import (
     ProtocolError,
     RequestTimeoutError,
 )
-from .._os.deadlines import Deadline
-from .._transports.base import NeverRanError
-from .link import CLOSED, Link
+from .._scopes.deadlines import Deadline
+from .._transports.client.base import NeverRanError
 from .options import backoff
+from .supervisor import CLOSED, Link
 
 MAX_UNREAD_EVENTS = 10_000
 

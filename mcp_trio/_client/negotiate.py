@@ -3,10 +3,10 @@
 import trio
 
 from .._errors import AuthError, ConnectionLostError, McpError, ProtocolError, RemoteError
-from .._os.deadlines import Deadline, waiting_for_user
-from .._os.scope import open_scope
+from .._scopes.deadlines import Deadline, waiting_for_user
+from .._scopes.nurseries import open_scope
 from .._text import excerpt
-from .._transports.base import NeverRanError
+from .._transports.client.base import NeverRanError
 from .._wire import methods, revisions
 from .._wire.jsonrpc import STATELESS_ERRORS, UNSUPPORTED_VERSION
 from .handshake import HandshakeSession

@@ -8,14 +8,14 @@ import trio
 
 from .. import types
 from .._errors import ConnectionLostError
-from .._os.blocks import async_block
-from .._os.scope import open_scope
-from .._transports.opening import Target, is_local, resolve
+from .._scopes.blocks import async_block
+from .._scopes.nurseries import open_scope
+from .._transports.client.opening import Target, is_local, resolve
 from .._wire.codec import MAX_MESSAGE_SIZE
 from .callbacks import Callback, Callbacks, Roots
 from .client import Client
-from .link import Link
 from .options import Options, Reconnect
+from .supervisor import Link
 
 
 @async_block

@@ -11,7 +11,7 @@ from attrs.validators import ge, gt
 
 from .. import types
 from .._errors import check_type
-from .._transports.settings import Settings
+from .._transports.client.settings import Settings
 from .._version import __version__
 from .._wire import revisions
 from .._wire.codec import MAX_MESSAGE_SIZE

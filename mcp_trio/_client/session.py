@@ -9,7 +9,7 @@ import trio
 
 from .. import types
 from .._errors import ProtocolError, RemoteError
-from .._transports.base import OnRelated, Signal, Transport
+from .._transports.client.base import OnRelated, Signal, Transport
 from .._wire import methods, revisions
 from .._wire.jsonrpc import METHOD_NOT_FOUND, Json, Notification, Request, meta_of
 from .callbacks import Callback, call

@@ -7,10 +7,10 @@ import trio
 from .. import types
 from .._errors import HttpStatusError, ProtocolError, RemoteError
 from .._log import log
-from .._os.deadlines import Deadline
+from .._schema.validation import Schema
+from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._wire import headers
-from .._wire.schemas import Schema
 
 _LISTING_PATIENCE = 10  # seconds; then the call goes ahead without the tool's schemas
 _MAX_UNLISTED_NAMES = 1_000

@@ -13,7 +13,7 @@ from .._client.listening import Subscription
 from .._client.session import Session
 from .._errors import McpError, ProtocolError
 from .._log import log
-from .._os.scope import open_scope
+from .._scopes.nurseries import open_scope
 from .names import qualify
 
 #: Seconds to keep a list that has no ``ttlMs``, if the server has agreed to announce changes.

@@ -12,13 +12,13 @@ from attrs.validators import gt
 
 from .. import types
 from .._client.client import Client
-from .._client.link import Link
 from .._client.opening import open_client
+from .._client.supervisor import Link
 from .._log import log
-from .._os.blocks import async_block
+from .._scopes.blocks import async_block
 from .._targets import WebTarget
 from .._text import excerpt
-from .._transports.opening import Reachable, Target, resolve
+from .._transports.client.opening import Reachable, Target, resolve
 from .errors import ConfigError
 from .names import plain
 

@@ -10,14 +10,14 @@ from .. import types
 from .._client.client import Client
 from .._client.session import OnProgress
 from .._errors import ConnectionLostError
-from .._os.blocks import async_block
+from .._scopes.blocks import async_block
 from .._text import excerpt
-from .._transports.opening import Target
+from .._transports.client.opening import Target
 from . import lookup
 from .display import clip
 from .entry import ServerConfig
-from .member import Member
-from .roster import Roster, Servers, as_config
+from .managed_server import Member
+from .server_table import Roster, Servers, as_config
 from .status import Changes, ServerStatus
 
 

@@ -16,9 +16,9 @@ from .._text import excerpt
 from .catalogue import Catalogue, Fetch, Kind
 from .display import Item, display
 from .errors import NotFoundError
-from .member import Member
+from .managed_server import Member
 from .names import SEPARATOR
-from .roster import Roster
+from .server_table import Roster
 
 #: Seconds for which a straggler may keep the others' lists waiting.
 PATIENCE = 5

@@ -9,14 +9,14 @@ from .. import types
 from .._client.callbacks import Callbacks, Roots
 from .._client.options import Options, Reconnect
 from .._errors import check_callback
-from .._os.blocks import async_block
-from .._os.scope import open_scope
+from .._scopes.blocks import async_block
+from .._scopes.nurseries import open_scope
 from .._wire.codec import MAX_MESSAGE_SIZE
 from .display import MARKER
 from .host import Host
-from .member import Settings
+from .managed_server import Settings
 from .names import SHORTEST_LIMIT
-from .roster import Roster, Servers
+from .server_table import Roster, Servers
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")

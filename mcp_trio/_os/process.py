@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 import trio
 
 from .._errors import ConnectError
+from .._scopes.nurseries import open_scope, wait_for_farewell
 from .._targets import Shutdown, Stdio
 from .launch import Launch, prepare
-from .scope import open_scope, wait_for_farewell
 from .stderr import StderrCapture
 from .tree import Step, Tree
 

@@ -12,10 +12,10 @@ from typing import Any
 import trio
 
 from .._errors import RemoteError
+from .._rpc.call import Call, invalid_params
+from .._rpc.identity import principal
 from .._wire import codec
 from .._wire.jsonrpc import MISSING_CAPABILITY, Json
-from .call import Call, invalid_params
-from .identity import principal
 
 _STATE_FORMAT = "v1"
 _NOT_PART_OF_THE_REQUEST = ("_meta", "inputResponses", "requestState")

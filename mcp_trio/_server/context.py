@@ -9,15 +9,15 @@ import attrs
 import trio
 
 from .. import types
+from .._rpc.call import LOG_LEVELS, Call, invalid_params
+from .._rpc.identity import Identity
+from .._schema.checking import OwnSchema
+from .._schema.dumping import checked_wire, to_json
+from .._schema.forms import form_of
+from .._schema.loading import loader_for
 from .._wire import methods
 from .._wire.jsonrpc import Json, meta_of
 from .asking import Questions
-from .call import LOG_LEVELS, Call, invalid_params
-from .identity import Identity
-from .shapes.checking import OwnSchema
-from .shapes.dumping import checked_wire, to_json
-from .shapes.forms import form_of
-from .shapes.loading import loader_for
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=types.Model)

@@ -3,8 +3,8 @@
 import secrets
 
 from .._errors import RemoteError
+from .._schema.forms import choices_of
 from .._wire.jsonrpc import INTERNAL_ERROR, Json
-from .shapes.forms import choices_of
 
 _STATELESS_FIELDS = ("resultType", "ttlMs", "cacheScope")
 

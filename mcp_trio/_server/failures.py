@@ -2,8 +2,8 @@
 
 from .._errors import ConnectError, ConnectionLostError, RemoteError
 from .._log import log
+from .._rpc.call import Call
 from .._text import excerpt
-from .call import Call
 
 _MAX_TEXT = 10_000
 

@@ -5,15 +5,15 @@ import itertools
 import trio
 
 from .._errors import ConnectionLostError, RemoteError
+from .._rpc.call import LOG_LEVELS, Call, Outlet, Peer, invalid_params, read_params
+from .._rpc.changes import Feed
+from .._rpc.running import Service
 from .._wire import jsonrpc, methods, revisions
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, Notification, Request, Response
 from .asking import InputNeeded
-from .call import LOG_LEVELS, Call, Outlet, Peer, invalid_params, read_params
-from .changes import Feed
 from .downgrade import downgrade_question, downgrade_result, upgrade_answer, usable_capabilities
 from .features.resources import NotFoundError
-from .methods import CAPABILITIES, MAY_ASK, METHODS
-from .service import Service
+from .router import CAPABILITIES, MAY_ASK, METHODS
 from .stateless import no_such_method
 
 MAX_ROUNDS = 100

@@ -5,7 +5,7 @@ import math
 import trio
 
 from .._errors import RemoteError
-from .identity import Identity, principal
+from .._rpc.identity import Identity, principal
 
 RATE_LIMITED = -31429  # refused before it ran; outside the range that the protocol reserves
 

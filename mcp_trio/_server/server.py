@@ -11,19 +11,19 @@ import attrs
 import trio
 
 from .. import types
+from .._rpc.identity import scope_names
+from .._rpc.limits import CacheHint, Limits
+from .._rpc.running import Service, open_service
+from .._schema.dumping import checked_wire
 from .._transports.channel import LineChannel
 from .._transports.memory import InProcess, MemoryStream
+from .._transports.server.duplex import DuplexConnection
 from .._wire import methods, revisions
-from .duplex import DuplexConnection
 from .features.catalog import Catalog
 from .features.functions import Function
 from .features.prompts import PromptHandler
 from .features.resources import ResourceHandler
 from .features.tools import ToolHandler
-from .identity import scope_names
-from .options import CacheHint, Limits
-from .service import Service, open_service
-from .shapes.dumping import checked_wire
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

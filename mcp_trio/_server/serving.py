@@ -11,13 +11,13 @@ import trio
 from .._os.listeners import listen_tcp, listen_unix
 from .._os.sockets import Connection
 from .._os.stdio import claim_stdio
+from .._rpc.identity import ProtectedResource
+from .._rpc.running import Service, open_service
 from .._transports.channel import LineChannel
-from .accepting import Listeners, serve_listeners
-from .duplex import SOCKET_GRACE, DuplexConnection
-from .http.guard import Guard
-from .identity import ProtectedResource
+from .._transports.server.accepting import Listeners, serve_listeners
+from .._transports.server.duplex import SOCKET_GRACE, DuplexConnection
+from .._transports.server.guard import Guard
 from .server import Server
-from .service import Service, open_service
 
 
 @trio.lowlevel.enable_ki_protection
@@ -75,8 +75,8 @@ async def serve_http(
         OSError: The address cannot be listened on. Its ``filename`` is ``"host:port"``.
         ValueError: An argument is malformed, or ``ssl_context`` is a client's.
     """
-    from .http.connection import HttpServer
-    from .http.endpoint import Endpoint
+    from .._http.server_connection import HttpServer
+    from .._transports.server.endpoint import Endpoint
 
     guard = Guard(allowed_hosts, allowed_origins, auth)
     async with open_service(server, local=False) as service, listen_tcp(host, port) as listeners:
@@ -103,7 +103,7 @@ async def serve_websocket(
 
     Its options, its errors and what cancelling it does are as in `serve_http`.
     """
-    from .websocket import serve_upgrade
+    from .._transports.server.websocket import serve_upgrade
 
     guard = Guard(allowed_hosts, allowed_origins, auth)
     async with open_service(server, local=False) as service, listen_tcp(host, port) as listeners:

@@ -3,15 +3,15 @@
 import trio
 
 from .._errors import RemoteError
+from .._rpc.call import LOG_LEVELS, Call, Peer, invalid_params, read_params
+from .._rpc.changes import Feed
+from .._rpc.identity import seconds_left
+from .._rpc.limits import cache_fields
 from .._text import excerpt
 from .._wire import methods, revisions
 from .._wire.jsonrpc import METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Json, Request, meta_of
 from .asking import InputNeeded, seal, unseal
-from .call import LOG_LEVELS, Call, Peer, invalid_params, read_params
-from .changes import Feed
-from .identity import seconds_left
-from .methods import CAPABILITIES, MAY_ASK, METHODS, Method
-from .options import cache_fields
+from .router import CAPABILITIES, MAY_ASK, METHODS, Method
 
 LISTEN = "subscriptions/listen"
 

@@ -7,7 +7,7 @@ import trio
 
 from .._os.streams import ByteStream
 from .._wire.lines import LineSplitter
-from .base import trace
+from .client.base import trace
 
 #: What a channel raises when the peer, or we, have broken it.
 BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)

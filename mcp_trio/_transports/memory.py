@@ -8,7 +8,7 @@ import trio
 
 from .._errors import ConnectError
 from .._log import log
-from .._os.scope import open_scope
+from .._scopes.nurseries import open_scope
 from .._text import excerpt
 
 _CAPACITY = 256 * 1024

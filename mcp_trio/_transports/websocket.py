@@ -6,8 +6,8 @@ from contextlib import suppress
 import trio
 import trio_websocket
 
-from .._os.scope import open_scope
 from .._os.sockets import Connection
+from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._wire.codec import too_large
 from .channel import BROKEN, Channel

@@ -3,7 +3,7 @@
 For servers: pass a `ProtectedResource` as the ``auth`` of a ``serve_*`` function.
 """
 
-from .._server.identity import Identity, ProtectedResource
+from .._rpc.identity import Identity, ProtectedResource
 from ._browser import open_browser
 from ._credentials import ClientCredentials
 from ._jwt_verifier import JwtVerifier

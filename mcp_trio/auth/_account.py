@@ -9,7 +9,7 @@ import httpx
 import trio
 
 from .._errors import AuthError, McpError
-from .._os.deadlines import waiting_for_user
+from .._scopes.deadlines import waiting_for_user
 from . import _urls
 from ._discovery import same_issuer
 from ._grant import Grant

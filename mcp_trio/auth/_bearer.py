@@ -16,8 +16,8 @@ from . import _urls
 from ._account import Account
 from ._challenge import Challenge, read_challenge, scope_list
 from ._discovery import Authority, Known, discover, same_issuer
-from ._errands import Errands
 from ._grant import Grant
+from ._requests import Errands
 from ._steps import Flow, Steps, as_flow
 from ._store import Store
 

@@ -8,8 +8,8 @@ from typing import Any
 from .._errors import check_type
 from ._bearer import Attempt, BearerAuth
 from ._discovery import Authority, Known
-from ._errands import Errands
 from ._grant import Grant, Registration
+from ._requests import Errands
 from ._steps import Steps
 from ._store import MemoryStore
 from ._tokens import auth_method, request_tokens

@@ -9,7 +9,7 @@ from .._errors import AuthError, check_type
 from .._text import excerpt
 from . import _urls
 from ._challenge import Challenge, scope_list
-from ._errands import Errands, Json, json_of, list_in, text_in
+from ._requests import Errands, Json, json_of, list_in, text_in
 from ._steps import Steps
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._server.identity import Identity
+from .._rpc.identity import Identity
 from .._text import excerpt
 
 _CLOCK_SKEW = 60  # for the start of a token's life; one that ends early is merely renewed early

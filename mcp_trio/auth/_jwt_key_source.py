@@ -11,12 +11,12 @@ import httpx
 import trio
 
 from .._errors import AuthError, HttpStatusError, McpError
+from .._http.client import Agent
 from .._log import log
-from .._os.scope import open_scope
+from .._scopes.nurseries import open_scope
 from .._targets import Http
 from .._text import excerpt
-from .._transports.http.agent import Agent
-from .._transports.settings import Settings
+from .._transports.client.settings import Settings
 from .._wire import codec
 from . import _urls
 from ._jwt_keys import Key, read_key_set

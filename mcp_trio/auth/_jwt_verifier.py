@@ -7,7 +7,7 @@ from typing import Any, Literal
 import trio
 
 from .._log import log
-from .._server.identity import Identity
+from .._rpc.identity import Identity
 from .._targets import Http
 from . import _urls
 from ._jwt_claims import UnfitTokenError, check_header, comparable, identity_in

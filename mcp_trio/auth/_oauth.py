@@ -14,16 +14,16 @@ from .._errors import AuthError, McpError, check_callback, check_type
 from .._log import log
 from .._targets import Http, Sse, WebSocket, WebTarget
 from .._text import excerpt
-from .._transports.opening import resolve
+from .._transports.client.opening import resolve
 from . import _urls
 from ._bearer import Attempt, BearerAuth
 from ._browser import open_browser
 from ._challenge import Challenge, read_challenge, scope_list
 from ._discovery import Authority, Known
-from ._errands import Errands, run_errands
 from ._grant import Grant, Registration
 from ._redirect import OnLogin, Redirect, check_redirect_uri, code_in
 from ._registration import register
+from ._requests import Errands, run_errands
 from ._steps import Steps
 from ._store import FileStore, MemoryStore
 from ._tokens import GrantRefusedError, auth_method, request_tokens, revoke

@@ -14,12 +14,12 @@ from .._client.callbacks import call
 from .._errors import AuthError
 from .._log import log
 from .._os.listeners import accept_forever, close_listeners, listen_tcp
-from .._os.scope import open_scope
 from .._os.sockets import Connection
+from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from . import _urls
 from ._discovery import Authority
-from ._errands import describe_error
+from ._requests import describe_error
 from ._steps import Steps
 
 OnLogin = Callable[[str], Awaitable[object] | object]

@@ -9,8 +9,8 @@ from .._text import excerpt
 from .._version import __version__
 from . import _urls
 from ._discovery import Authority
-from ._errands import Errands, describe_refusal, json_of, text_in
 from ._grant import Registration
+from ._requests import Errands, describe_refusal, json_of, text_in
 from ._steps import Steps
 from ._tokens import auth_method
 

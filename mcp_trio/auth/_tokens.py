@@ -13,8 +13,8 @@ from .._errors import AuthError
 from .._text import excerpt
 from . import _urls
 from ._challenge import scope_list
-from ._errands import Errands, describe_refusal, json_of, text_in
 from ._grant import Grant, Registration
+from ._requests import Errands, describe_refusal, json_of, text_in
 from ._steps import Steps
 
 _MAX_MARGIN = 30  # seconds before its expiry at which a token is renewed

@@ -5,7 +5,7 @@ from functools import partial
 
 import trio
 
-from .._os.scope import open_scope
+from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._wire import revisions
 from ..testing._faulty.fronts import TRANSPORTS

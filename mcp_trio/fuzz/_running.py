@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from .._log import log
-from .._os.scope import open_scope
+from .._scopes.nurseries import open_scope
 from . import _files
 from ._engine import Engine, OutOfTimeError
 from ._invariants import INVARIANTS, OF_THE_PROCESS

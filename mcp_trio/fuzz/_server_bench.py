@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .._os.scope import open_scope
+from .._scopes.nurseries import open_scope
 from .._text import excerpt, public_url
 from .._transports.channel import BROKEN
 from .._wire import headers as mcp_headers

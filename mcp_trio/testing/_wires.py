@@ -9,9 +9,9 @@ import attrs
 import trio
 
 from .._os.listeners import accept_forever, listen_tcp
-from .._os.scope import open_scope
 from .._os.sockets import Connection, dial_tcp
 from .._os.streams import ByteStream
+from .._scopes.nurseries import open_scope
 from .._transports.channel import BROKEN
 
 

@@ -8,11 +8,11 @@ import trio
 
 import mcp_trio
 from mcp_trio import AuthError, ConnectError
-from mcp_trio._transports.http import routes
-from mcp_trio._transports.http.zones import Zone, zone_of
+from mcp_trio._http import routes
+from mcp_trio._http.address_scopes import Zone, zone_of
 from mcp_trio.auth import OAuth, _urls
 from mcp_trio.auth._challenge import Challenge
-from mcp_trio.auth._errands import Errands, run_errands
+from mcp_trio.auth._requests import Errands, run_errands
 
 PUBLIC, PRIVATE, LINK_LOCAL, LOOPBACK = "11.0.0.1", "10.0.0.1", "169.254.0.1", "127.0.0.1"
 

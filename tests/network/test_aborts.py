@@ -9,7 +9,9 @@ import pytest
 import trio
 
 import mcp_trio
-from mcp_trio._transports.http import connection, notices, pool
+from mcp_trio._http import client_connection as connection
+from mcp_trio._http import pool
+from mcp_trio._transports.client import notices
 from mcp_trio.testing import assert_no_leaks
 
 from .helpers import echo, eventually, expect

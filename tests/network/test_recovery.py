@@ -9,7 +9,7 @@ import trio
 import mcp_trio
 from mcp_trio import types
 from mcp_trio._client.options import backoff
-from mcp_trio._os.deadlines import waiting_for_user
+from mcp_trio._scopes.deadlines import waiting_for_user
 
 from .helpers import QUICK, echo, expect
 from .listener import foreign_sockets

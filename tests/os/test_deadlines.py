@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from mcp_trio._os.deadlines import Deadline, waiting_for_user
+from mcp_trio._scopes.deadlines import Deadline, waiting_for_user
 
 
 async def ask_user(seconds):

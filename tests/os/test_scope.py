@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from mcp_trio._os.scope import open_lingering_scope, open_scope, wait_for_farewell
+from mcp_trio._scopes.nurseries import open_lingering_scope, open_scope, wait_for_farewell
 from mcp_trio.testing import assert_no_leaks, cancel_sweep
 
 either_scope = pytest.mark.parametrize("scope", [open_scope, open_lingering_scope])

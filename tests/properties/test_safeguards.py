@@ -6,13 +6,15 @@ from contextvars import copy_context
 import pytest
 import trio
 
-from mcp_trio._client import link
-from mcp_trio._host import member
-from mcp_trio._os import listeners, process, scope
-from mcp_trio._server import conversation
-from mcp_trio._server.http import sessions as server_sessions
-from mcp_trio._transports import duplex, opening
-from mcp_trio._transports.http import connection, sessions
+from mcp_trio._client import supervisor as link
+from mcp_trio._host import managed_server as member
+from mcp_trio._http import client_connection as connection
+from mcp_trio._os import listeners, process
+from mcp_trio._rpc import dispatcher as conversation
+from mcp_trio._scopes import nurseries as scope
+from mcp_trio._transports.client import multiplexer as duplex
+from mcp_trio._transports.client import opening, sessions
+from mcp_trio._transports.server import sessions as server_sessions
 
 from .benches import client, host, pair, server
 from .search import search

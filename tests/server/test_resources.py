@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import mcp_trio
 from mcp_trio import CacheHint, types
-from mcp_trio._server.features.templates import UriTemplate
+from mcp_trio._wire.uri_templates import UriTemplate
 
 from .helpers import STATELESS, refusal, returning
 from .test_arguments import Point

@@ -190,7 +190,7 @@ async def test_resuming_from_the_priming_event_brings_a_missed_question(serve):
 
 
 async def test_the_oldest_unclaimed_reply_makes_way(serve, monkeypatch):
-    monkeypatch.setattr("mcp_trio._server.http.resumption._MAX_UNCLAIMED", 10_000)
+    monkeypatch.setattr("mcp_trio._transports.server.resumption._MAX_UNCLAIMED", 10_000)
     app, place = await serve("http")
     claims = []
     for _ in range(3):

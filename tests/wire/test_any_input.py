@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 from mcp_trio import ConfigError, ProtocolError, load_config
 from mcp_trio._cli.shell import splitting
-from mcp_trio._server.features.templates import UriTemplate
+from mcp_trio._http.client_connection import HttpConnection
+from mcp_trio._http.reply import Reply
 from mcp_trio._transports.channel import LineChannel
-from mcp_trio._transports.http.connection import HttpConnection
-from mcp_trio._transports.http.reply import Reply
 from mcp_trio._wire import codec
+from mcp_trio._wire.uri_templates import UriTemplate
 from mcp_trio.auth._challenge import read_challenge
 
 from .strategies import json_values, texts, thorough

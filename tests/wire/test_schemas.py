@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
+from mcp_trio._schema.validation import Schema
 from mcp_trio._wire import revisions
-from mcp_trio._wire.schemas import Schema
 
 from ..spec import FOLDER, needs_spec
 from .strategies import nested

@@ -13,7 +13,7 @@ from ..status import Status
 from .completion import Completer
 from .editor import Editor, history_path
 from .interpreter import COMMANDS, Leave, run_line
-from .lasting import LastingConnection
+from .portal import LastingConnection
 from .signals import Signals
 
 

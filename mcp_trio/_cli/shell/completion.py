@@ -12,9 +12,9 @@ import trio
 import mcp_trio
 
 from ... import types
+from ..commands.prompts import schema_of
 from ..connection import Connection
 from ..forms import shown
-from ..prompts import schema_of
 from ..schema import Schema
 from .splitting import split
 

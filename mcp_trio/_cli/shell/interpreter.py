@@ -8,20 +8,20 @@ import trio
 
 import mcp_trio
 
-from ..call import call
+from ..commands.call import call
+from ..commands.info import info
+from ..commands.listen import describe, listen
+from ..commands.prompts import prompt, prompts
+from ..commands.request import request
+from ..commands.resources import read, resources
+from ..commands.tools import tools
 from ..connection import ConnectingCommand
-from ..info import info
 from ..layout import say_table
-from ..listen import describe, listen
 from ..lookup import listed
 from ..output import aside, complain, say
-from ..prompts import prompt, prompts
-from ..request import request
-from ..resources import read, resources
 from ..running import FAILURES, report
 from ..suggestions import suggestion
-from ..tools import tools
-from .lasting import LastingConnection
+from .portal import LastingConnection
 from .splitting import split
 
 

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Generic, Protocol, TypeVar
 
+from ..._rpc.call import invalid_params
 from ..._wire import codec
 from ..._wire.jsonrpc import Json
-from ..call import invalid_params
 
 
 class _Listed(Protocol):

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from ... import types
+from ..._rpc.call import Call, invalid_params, read_params
+from ..._schema.describing import options_of, schema_of
+from ..._schema.dumping import checked_wire
 from ..._text import excerpt
 from ..._wire import methods
 from ..._wire.jsonrpc import Json
-from ..call import Call, invalid_params, read_params
-from ..shapes.describing import options_of, schema_of
-from ..shapes.dumping import checked_wire
 from .functions import Function
 
 _MAX_VALUES = 100  # the protocol's limit

@@ -9,16 +9,16 @@ from typing import Any
 
 import trio
 
+from ..._rpc.call import Call
+from ..._schema.checking import OwnSchema
+from ..._schema.describing import object_schema, schema_of
+from ..._schema.docstrings import read_docstring
+from ..._schema.hints import NO_DEFAULT, Member, hints_of, is_union, unwrapped
+from ..._schema.loading import Loader, load_member, loader_for
 from ..._wire import codec
 from ..._wire.jsonrpc import Json
 from ..asking import Questions
-from ..call import Call
 from ..context import Context
-from ..shapes.checking import OwnSchema
-from ..shapes.describing import object_schema, schema_of
-from ..shapes.docstrings import read_docstring
-from ..shapes.hints import NO_DEFAULT, Member, hints_of, is_union, unwrapped
-from ..shapes.loading import Loader, load_member, loader_for
 
 _Parameter = inspect.Parameter
 

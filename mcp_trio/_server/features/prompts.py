@@ -3,9 +3,9 @@
 from typing import Any
 
 from ... import types
+from ..._rpc.call import Call, invalid_params
+from ..._schema.dumping import checked_wire
 from ..._wire.jsonrpc import Json
-from ..call import Call, invalid_params
-from ..shapes.dumping import checked_wire
 from .functions import Function
 from .tools import as_block
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from ... import types
 from ..._errors import RemoteError
+from ..._rpc.call import Call, invalid_params
+from ..._rpc.limits import CacheHint, cache_fields
+from ..._schema.dumping import checked_wire, to_json
 from ..._text import excerpt
 from ..._wire import codec
 from ..._wire.jsonrpc import Json
-from ..call import Call, invalid_params
-from ..options import CacheHint, cache_fields
-from ..shapes.dumping import checked_wire, to_json
+from ..._wire.uri_templates import UriTemplate
 from .functions import Function
-from .templates import UriTemplate
 
 _CONTENTS = (types.TextResourceContents, types.BlobResourceContents)
 

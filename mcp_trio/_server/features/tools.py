@@ -7,16 +7,16 @@ from typing import Any
 
 from ... import types
 from ..._log import log
+from ..._rpc.call import Call
+from ..._schema.checking import OwnSchema
+from ..._schema.describing import object_schema, schema_of
+from ..._schema.dumping import checked_wire, to_json
+from ..._schema.hints import Member, unwrapped
 from ..._wire import codec, headers
 from ..._wire.jsonrpc import Json
 from ...types._model import evolve
 from ..asking import InputNeeded
-from ..call import Call
 from ..failures import is_refusal, only_failure, report
-from ..shapes.checking import OwnSchema
-from ..shapes.describing import object_schema, schema_of
-from ..shapes.dumping import checked_wire, to_json
-from ..shapes.hints import Member, unwrapped
 from .functions import Function
 
 _CONTENT = typing.get_args(types.ContentBlock)

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ..._os.listeners import accept_forever, listen_unix
-from ..._os.scope import open_scope
 from ..._os.sockets import Connection
+from ..._scopes.nurseries import open_scope
 from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
 from .._framing import Lines, WebSocketFrames
 from .._wires import Network, Wire

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Literal
 
 import trio
 
-from ..._os.scope import open_scope
 from ..._os.stdio import claim_stdio
+from ..._scopes.nurseries import open_scope
 from .._wires import Ends, Network, Wire
 from .brain import HANDSHAKES, Body, Brain, Received
 

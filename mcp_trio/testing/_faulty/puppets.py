@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._os.listeners import accept_forever, listen_unix
-from ..._os.scope import open_scope
 from ..._os.sockets import PlainConnection
+from ..._scopes.nurseries import open_scope
 from ..._targets import Stdio
 from ..._transports.channel import BROKEN
 from .._framing import Lines

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from mcp_trio import fuzz
-from mcp_trio._os.scope import open_scope
+from mcp_trio._scopes.nurseries import open_scope
 from mcp_trio.fuzz._client_bench import ClientBench
 from mcp_trio.fuzz._driver import ProgramDriver
 from mcp_trio.fuzz._scenario import Scenario, Step

@@ -1,0 +1,92 @@
+"""``mcp-trio call``."""
+
+import json
+import sys
+
+import click
+
+import mcp_trio
+
+from ...types import CallToolResult, Model, TextContent
+from ..arguments import HELP, Words
+from ..connection import ConnectingCommand, Connection
+from ..content import as_text, offer_to_save, save, show
+from ..lookup import find, listed
+from ..output import complain, is_terminal, json_option, say_json
+from ..saving import Destination, refuse_two_outputs, save_option
+from ..schema import Schema
+from ..status import Status
+
+
+@click.command(cls=ConnectingCommand, help=f"Call a tool and print its result.\n\n{HELP}")
+@click.argument("tool")
+@click.argument("arguments", nargs=-1, metavar="[ARGUMENT]...")
+@json_option
+@save_option
+def call(
+    connection: Connection,
+    tool: str,
+    arguments: tuple[str, ...],
+    as_json: bool,
+    destination: Destination | None,
+) -> None:
+    refuse_two_outputs(destination, as_json)
+    words = Words.parse(arguments)
+
+    async def look_up_and_call(client: mcp_trio.Client) -> CallToolResult:
+        if not connection.server.allows(tool):  # it is not listed; the client says why
+            return await client.call_tool(tool)
+        schema = Schema.of(find(tool, await listed(client.list_tools), "tool").input_schema)
+        return await client.call_tool(
+            tool, words.typed_by(schema), on_progress=connection.activity.on_progress
+        )
+
+    result = connection.use(look_up_and_call, tool)
+    if result.is_error:
+        if as_json:
+            say_json(result.to_wire())
+        else:
+            complain(_why(result))
+        raise click.exceptions.Exit(Status.FAILED)
+    saved = set[int]()
+    try:
+        saved = save(result.content, destination)
+    finally:  # the tool has run, so its result is shown in any case
+        if as_json:
+            say_json(result.to_wire())
+        else:
+            _show(result, saved, destination)
+
+
+def _why(result: CallToolResult) -> str:
+    if text := "\n".join(map(as_text, result.content)):
+        return text
+    if result.structured_content is not None:
+        return json.dumps(result.structured_content, indent=2)
+    return "the tool failed, and did not say why"
+
+
+def _spells_out(block: Model, structure: object) -> bool:
+    try:
+        is_text = isinstance(block, TextContent) and structure is not None
+        return is_text and json.loads(as_text(block)) == structure
+    except (ValueError, RecursionError):
+        return False
+
+
+def _show(result: CallToolResult, saved: set[int], destination: Destination | None) -> None:
+    for place, block in enumerate(result.content):
+        if place in saved:
+            continue
+        if is_terminal(sys.stdout) and _spells_out(block, result.structured_content):
+            say_json(result.structured_content)  # the same, but indented
+        else:
+            show(as_text(block), destination)
+    has_text = any(isinstance(block, TextContent) for block in result.content)
+    if result.structured_content is not None and not has_text:
+        if destination:
+            show(json.dumps(result.structured_content, indent=2), destination)
+        else:
+            say_json(result.structured_content)
+    if not destination:
+        offer_to_save(result.content)

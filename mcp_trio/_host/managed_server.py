@@ -1,0 +1,283 @@
+"""One named server of a host. Its task alone opens and closes things; others only ask it to."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import attrs
+import trio
+
+from .._client.options import Options
+from .._client.supervisor import Link
+from .._errors import AuthError, McpError
+from .._log import log
+from .._scopes.nurseries import open_scope
+from .._text import excerpt
+from .._transports.client.opening import is_local
+from .catalogue import Catalogue
+from .entry import ConfiguredClient, ServerConfig
+from .names import prefix_for
+from .status import ServerStatus, State
+
+_FLAPPING_WINDOW = 60  # seconds
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """What all of a host's servers share."""
+
+    options: Options
+    #: The ``on_*`` options of `open_client`, each taking a server's name first.
+    callbacks: dict[str, Callable[..., Any]]
+    lazy: bool
+    max_name_length: int
+    max_description_length: int | None
+
+    def options_for(self, name: str, config: ServerConfig) -> Options:
+        named: dict[str, Any] = {key: partial(f, name) for key, f in self.callbacks.items()}
+        callbacks = attrs.evolve(self.options.callbacks, **named)
+        return attrs.evolve(self.options, callbacks=callbacks, **config._timeouts())
+
+
+class Member:
+    """A server that is never run: it is disabled, or its entry has an error."""
+
+    def __init__(
+        self,
+        name: str,
+        config: ServerConfig,
+        settings: Settings,
+        publish: Callable[["Member"], None],
+    ) -> None:
+        self.name = name
+        self.config = config
+        self.prefix = prefix_for(name, settings.max_name_length)
+        self.leaving = False
+        #: Set once all that it and its predecessors held is released.
+        self.gone = trio.Event()
+        self.catalogue: Catalogue | None = None
+        #: When it last became ready, or began to be waited for.
+        self.since = trio.current_time()
+        #: Whether it has been lost twice in quick succession, so that no listing waits for it.
+        self.is_flapping = False
+        self._settings = settings
+        self._publish = publish
+        self._published: object = None
+        self._is_logged = False
+        self._catalogue_version = 0
+        self._wanted = trio.Event()
+        self.last_error: McpError | None = None if config.disabled else config._refusal()
+
+    @property
+    def state(self) -> State:
+        if self.leaving:
+            return "stopped" if self.gone.is_set() else "stopping"
+        return "disabled" if self.config.disabled else "failed"
+
+    def status(self) -> ServerStatus:
+        return ServerStatus(
+            name=self.name,
+            state=self.state,
+            pid=None,
+            uptime=0.0,
+            restarts=0,
+            last_error=self.last_error,
+            stderr="",
+            catalogue_version=self._catalogue_version,
+        )
+
+    def announce(self) -> None:
+        summary = (self.state, self.last_error, self._catalogue_version)
+        if summary != self._published:
+            self._published = summary
+            self._log_failure()
+            self._publish(self)
+
+    def _log_failure(self) -> None:
+        """Once for each outage, since a listing leaves a failed server out without a word."""
+        if self.state == "ready":
+            self._is_logged = False
+        elif self.state == "failed" and self.last_error is not None and not self._is_logged:
+            self._is_logged = True
+            reason = str(self.last_error).partition("\n")[0]  # a child's stderr may hold secrets
+            log.warning("the server '%s' has failed: %s", excerpt(self.name), reason)
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, predecessors: list[trio.Event]) -> None:
+        try:
+            # Even if cancelled, since `gone` speaks for them; they are cancelled as we are.
+            with trio.CancelScope(shield=True):
+                while predecessors:
+                    await predecessors.pop().wait()
+            await self._serve()
+        finally:
+            self.leave()
+            self.gone.set()
+            self.announce()
+
+    async def _serve(self) -> None:
+        await self._wanted.wait()
+
+    def leave(self) -> None:
+        self.leaving = True
+        self._wanted.set()
+        self.announce()
+
+    def start(self) -> None:
+        pass
+
+    def restart(self) -> None:
+        pass
+
+    def try_again(self, *, urgent: bool) -> None:
+        pass
+
+    def adopt(self, config: ServerConfig) -> bool:
+        """Take new settings if that is possible without becoming another member."""
+        return config == self.config
+
+    async def wait_for_old_generation(self) -> None:
+        pass
+
+    async def client(self) -> ConfiguredClient:
+        await trio.lowlevel.checkpoint()
+        refusal = self.config._refusal(self.name)
+        assert refusal is not None
+        raise refusal
+
+
+class LiveMember(Member):
+    """A server that runs. Its `Link` does the restarting, and outlasts each generation."""
+
+    def __init__(
+        self,
+        name: str,
+        config: ServerConfig,
+        settings: Settings,
+        publish: Callable[[Member], None],
+    ) -> None:
+        super().__init__(name, config, settings, publish)
+        self._link = Link(config._prepare(), settings.options_for(name, config))
+        self._link.on_change = self._take_stock
+        self._client = ConfiguredClient(self._link, config)
+        self._nursery: trio.Nursery | None = None
+        self._lost_at = -math.inf
+        self._changed = trio.lowlevel.ParkingLot()
+
+    @property
+    def state(self) -> State:
+        link = self._link
+        if self.leaving or link.closing:
+            return "stopped" if self.gone.is_set() else "stopping"
+        if not self._wanted.is_set():
+            return "idle"
+        if link.live_session is not None:
+            return "ready"
+        if link.given_up:
+            return "failed"
+        if link.failure is not None and link.options.reconnect is None:
+            return "failed"
+        return (
+            "restarting" if link.connections or link.attempts + link.restarting > 1 else "starting"
+        )
+
+    def status(self) -> ServerStatus:
+        link, transport = self._link, self._link.transport
+        child = transport and transport.child
+        return attrs.evolve(
+            super().status(),
+            pid=child.pid if transport and child and transport.failure is None else None,
+            uptime=trio.current_time() - link.connected_at if link.live_session else 0.0,
+            restarts=max(0, link.attempts - 1),
+            stderr=child.stderr_tail if child else "",
+        )
+
+    async def _serve(self) -> None:
+        try:
+            await self._wanted.wait()
+            async with open_scope() as self._nursery:
+                await self._link.run(restartable=True)
+        finally:
+            self.leave()
+            self._link.finished.set()
+
+    def _take_stock(self) -> None:
+        link, session = self._link, self._link.live_session
+        if session is not (self.catalogue and self.catalogue.session):
+            self.catalogue = None
+            self._catalogue_version += 1
+            self.since = trio.current_time()
+            if session is not None:
+                assert self._nursery is not None
+                limit = self._settings.max_name_length
+                self.catalogue = Catalogue(self._client, session, self.prefix, limit, self._hear)
+                self._nursery.start_soon(self.catalogue.run)
+        if link.failure not in (None, self.last_error) and not link.closing:
+            self.last_error = link.failure
+            self.is_flapping = trio.current_time() < self._lost_at + _FLAPPING_WINDOW
+            self._lost_at = trio.current_time()
+        self.announce()
+        self._changed.unpark_all()
+
+    def _hear(self, error: McpError | None) -> None:
+        if error is None:
+            self._catalogue_version += 1
+        else:
+            log.warning("could not list the server '%s': %s", excerpt(self.name), error)
+            self.last_error = error
+        self._take_stock()
+
+    def leave(self) -> None:
+        self.leaving = True
+        self._wanted.set()
+        self._link.close()
+
+    @trio.lowlevel.enable_ki_protection
+    def start(self) -> None:
+        if not self._wanted.is_set():
+            self._wanted.set()
+            self.since = trio.current_time()
+            self._take_stock()
+
+    def restart(self) -> None:
+        if self._link.attempts:
+            self.since = trio.current_time()
+            self.is_flapping, self._lost_at = False, -math.inf
+            self._link.restart()
+        self.start()
+
+    def try_again(self, *, urgent: bool) -> None:
+        """A network server may come up at any time, and to try it starts no process."""
+        link, policy = self._link, self._link.options.reconnect
+        if policy is None or self.state != "failed" or is_local(link.target):
+            return
+        is_due = urgent or trio.current_time() >= self._lost_at + policy.max_delay
+        if is_due and not isinstance(link.failure, AuthError):  # a login is not to be repeated
+            link.restart()  # `since` stays as it is, so that by default no listing waits for it
+
+    def adopt(self, config: ServerConfig) -> bool:
+        if config._refusal() is not None:
+            return False
+        old, self.config = self.config, config
+        self._client._config = config
+        if config != old:
+            self._link.options = self._settings.options_for(self.name, config)
+            self._catalogue_version += 1
+            if (config.target, config.oauth) != (old.target, old.oauth) or self.state == "failed":
+                self._link.target = config._prepare()
+                if self.state != "idle":
+                    self.restart()
+            self._take_stock()
+        return True
+
+    async def wait_for_old_generation(self) -> None:
+        while self._link.restarting and not self._link.finished.is_set():
+            await self._changed.park()
+
+    @trio.lowlevel.enable_ki_protection
+    async def client(self) -> ConfiguredClient:
+        self.start()
+        self.try_again(urgent=True)
+        await self._link.wait_for_session()
+        return self._client

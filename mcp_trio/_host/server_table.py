@@ -1,0 +1,146 @@
+"""Which servers a host has.
+
+Each change is one synchronous step, so no order of calls and no cancellation can leave it half
+done. A member starts only after those that it succeeds are gone.
+"""
+
+import contextvars
+from collections.abc import Mapping
+
+import trio
+
+from .._text import excerpt
+from .._transports.client.opening import Target
+from .entry import ServerConfig
+from .errors import NotFoundError
+from .managed_server import LiveMember, Member, Settings
+from .names import SEPARATOR, prefix_for
+from .status import Changes
+
+Servers = Mapping[str, Target | ServerConfig]
+
+
+def as_config(name: str, server: Target | ServerConfig) -> ServerConfig:
+    if not isinstance(name, str):
+        raise TypeError(f"a server's name is a string, not {type(name).__name__}")
+    if isinstance(server, Mapping):
+        raise TypeError(
+            f"the server {name!r} is a mapping; give a target such as Stdio(command, args),"
+            " or read a config file with load_config(path)"
+        )
+    return server if isinstance(server, ServerConfig) else ServerConfig(server)
+
+
+class Roster:
+    def __init__(self, nursery: trio.Nursery, settings: Settings) -> None:
+        self.settings = settings
+        self.members: dict[str, Member] = {}
+        #: Removed, but not yet gone; oldest first.
+        self.departing: list[Member] = []
+        self.watchers: set[Changes] = set()
+        self.changed = trio.lowlevel.ParkingLot()
+        self.closed = False
+        self._nursery = nursery
+        self._context = contextvars.copy_context()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise trio.ClosedResourceError("this host's `async with` block has ended")
+
+    def named(self, name: str) -> Member:
+        self.check_open()
+        if (member := self.members.get(name)) is None:
+            raise NotFoundError(f"there is no server '{excerpt(str(name))}'; {self._known()}")
+        return member
+
+    def owner_of(self, qualified: str) -> Member:
+        self.check_open()
+        prefix, separator, _ = qualified.partition(SEPARATOR)
+        for member in self.members.values():
+            if separator and member.prefix == prefix:
+                return member
+        starts = ", ".join(f"{member.prefix}{SEPARATOR}" for member in self.members.values())
+        known = f"the names here begin with {excerpt(starts, 1000)}" if starts else self._known()
+        raise NotFoundError(f"'{excerpt(qualified)}' is no server's SERVER__NAME; {known}")
+
+    def _known(self) -> str:
+        return f"the host has {excerpt(', '.join(self.members), 1000) or 'none'}"
+
+    def visible(self) -> dict[str, Member]:
+        """The newest member of each name."""
+        return {member.name: member for member in self.departing} | self.members
+
+    def _publish(self, member: Member) -> None:
+        self.changed.unpark_all()
+        if (
+            self.watchers
+            and (self.members.get(member.name) or self.visible().get(member.name)) is member
+        ):
+            status = member.status()
+            for watcher in self.watchers:
+                watcher._add(status)
+        if member.gone.is_set() and member in self.departing:
+            self.departing.remove(member)
+
+    def _check_prefixes(self, names: list[str]) -> None:
+        owners: dict[str, str] = {}
+        for name in names:
+            owner = owners.setdefault(prefix_for(name, self.settings.max_name_length), name)
+            if owner != name:
+                raise ValueError(
+                    f"the servers {owner!r} and {name!r} would share their tools' names"
+                )
+
+    @trio.lowlevel.enable_ki_protection
+    def add(self, name: str, config: ServerConfig) -> None:
+        self.check_open()
+        if name in self.members:
+            raise ValueError(f"there is a server {name!r} already")
+        self._check_prefixes([*self.members, name])
+        self._admit(name, config)
+
+    def _admit(self, name: str, config: ServerConfig) -> None:
+        kind = LiveMember if config._refusal() is None else Member
+        self.members[name] = member = kind(name, config, self.settings, self._publish)
+        # A renamed server is the same server, and may hold the same locks.
+        before = [
+            m.gone for m in self.departing if m.name == name or m.config.target == config.target
+        ]
+        # Whoever adds a server lends it no context variables.
+        self._context.run(self._nursery.start_soon, member.run, before)
+        if not self.settings.lazy:
+            member.start()
+        member.announce()
+
+    @trio.lowlevel.enable_ki_protection
+    def remove(self, name: str) -> None:
+        self.check_open()
+        if (member := self.members.pop(name, None)) is not None and not member.gone.is_set():
+            self.departing.append(member)
+            member.leave()
+
+    @trio.lowlevel.enable_ki_protection
+    def replace_all(self, servers: Servers) -> None:
+        self.check_open()
+        if not isinstance(servers, Mapping):
+            raise TypeError(
+                "servers is a mapping of names to targets, such as load_config(path),"
+                f" not {type(servers).__name__}"
+            )
+        configs = {name: as_config(name, server) for name, server in servers.items()}
+        self._check_prefixes(list(configs))
+        for name, member in list(self.members.items()):
+            if name not in configs or not member.adopt(configs[name]):
+                self.remove(name)
+        for name, config in configs.items():
+            if name not in self.members:
+                self._admit(name, config)
+        self.members = {name: self.members[name] for name in configs}
+
+    @trio.lowlevel.enable_ki_protection
+    def close(self) -> list[trio.Event]:
+        """Tell every server to stop, all at once, and return what to wait for."""
+        self.closed = True
+        for member in self.members.values():
+            member.leave()
+        return [member.gone for member in (*self.departing, *self.members.values())]

@@ -1,0 +1,142 @@
+"""Carries the errands of `mcp_trio.auth`: the requests that a flow makes for itself.
+
+They go to URLs that a peer chose. So they get no cookies, follow no redirects, have limits of
+their own, and reach no address that is nearer to us than the server's.
+"""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+
+import httpx
+import trio
+
+from .._errors import AuthError, ConnectionLostError, McpError, ProtocolError
+from .._os.sockets import describe
+from .._text import public_url
+from .._transports.client.base import NeverRanError, NotTheServersFaultError
+from .address_scopes import Zone, addresses_of, zone_of
+from .pool import Pool
+from .routes import origin_of
+
+#: Keys of ``httpx.Request.extensions``. We set the first two on the request that a flow is given.
+CARRIER = "mcp_trio.carrier"
+BACKGROUND = "mcp_trio.background"  # nobody waits for it, so it must trouble no person
+ERRAND = "mcp_trio.errand"  # "guarded", or "trusted" if the user chose where it goes
+
+ERRAND_TIMEOUT = 30
+MAX_ERRAND_BODY = 1024 * 1024
+
+Flow = AsyncGenerator[httpx.Request, httpx.Response]
+
+
+class Carrier:
+    def __init__(
+        self, server: httpx.URL, headers: Mapping[str, str], pool: Pool, nursery: trio.Nursery
+    ) -> None:
+        self.server = server
+        self._headers = {k: v for k, v in headers.items() if k not in ("host", "authorization")}
+        self._pool = pool
+        self._nursery = nursery
+        self._running = 0
+        self._watchers = trio.lowlevel.ParkingLot()
+
+    async def answer(self, flow: Flow, errand: httpx.Request) -> httpx.Request:
+        """Give the flow the outcome of its errand, and return its next request."""
+        try:
+            response = await self._fetch(errand)
+        except McpError as error:
+            return await flow.athrow(error)
+        return await flow.asend(response)
+
+    async def run(self, flow: Flow) -> None:
+        """Run a flow that has nothing but errands."""
+        async with aclosing(flow):
+            with suppress(StopAsyncIteration):
+                errand = await anext(flow)
+                while True:
+                    errand = await self.answer(flow, errand)
+
+    async def run_to_end(self, flow: Flow) -> None:
+        """Like `run`, in a task of the connection's. Cancelling the caller ends only its wait."""
+        done, errors = trio.Event(), []
+
+        @trio.lowlevel.enable_ki_protection
+        async def run() -> None:
+            try:
+                await self.run(flow)
+            except Exception as error:  # noqa: BLE001
+                errors.append(error)
+            finally:
+                done.set()
+                self._running -= 1
+                self._watchers.unpark_all()
+
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._nursery.cancel_scope.cancel_called:
+            raise NeverRanError("the client closed the connection")
+        self._running += 1
+        self._nursery.start_soon(run)
+        await done.wait()
+        if errors:
+            raise errors.pop()
+
+    async def wait_idle(self) -> None:
+        while self._running:
+            await self._watchers.park()
+
+    async def vet(self, url: httpx.URL) -> None:
+        """Raise `AuthError` if a URL for the browser leads nearer to us than the server is."""
+        with suppress(OSError, UnicodeError):  # the browser may know names that we do not
+            await self._permitted_addresses(url)
+
+    async def _fetch(self, errand: httpx.Request) -> httpx.Response:
+        url, where = errand.url, public_url(str(errand.url))
+        at_home = origin_of(url) == origin_of(self.server)
+        names = self._headers if at_home else ("user-agent", "accept-encoding")
+        headers = {name: self._headers[name] for name in names} | dict(errand.headers)
+        # Its own connection: a peer may close an idle one under a request that we cannot repeat.
+        headers["connection"] = "close"
+        try:
+            with trio.move_on_after(ERRAND_TIMEOUT):
+                guarded = errand.extensions[ERRAND] != "trusted"
+                addresses = await self._permitted_addresses(url) if guarded else None
+                with await self._pool.send(
+                    errand.method,
+                    url,
+                    headers.items(),
+                    errand.content,
+                    addresses=addresses,
+                    fresh=True,
+                ) as reply:
+                    body = b"" if reply.is_event_stream else await reply.buffer(MAX_ERRAND_BODY)
+                return reply.as_httpx(errand, body)
+        except (OSError, UnicodeError) as error:
+            raise NotTheServersFaultError(f"could not reach {where}: {describe(error)}") from error
+        except ConnectionLostError as error:
+            raise NotTheServersFaultError(f"could not reach {where}: {error}") from error
+        except ProtocolError:  # its text may quote a token
+            raise AuthError(f"the reply of {where} is not HTTP, or is over 1 MiB") from None
+        raise NotTheServersFaultError(f"{where} did not answer within {ERRAND_TIMEOUT} s")
+
+    async def _permitted_addresses(self, url: httpx.URL) -> list[str] | None:
+        """Return the only addresses to dial, so that no second look-up can give another answer."""
+        if (nearest := await self._server_zone()) is Zone.LOOPBACK:
+            return None
+        _, host, port = origin_of(url)
+        proxied = self._pool.is_proxied(url)  # then it is the proxy that resolves names
+        addresses = [host] if proxied else await addresses_of(host, port)
+        if permitted := [address for address in addresses if zone_of(address) >= nearest]:
+            return None if proxied else permitted
+        raise AuthError(
+            f"refused {public_url(str(url))}: a server with a {nearest!s} address points to a"
+            f" {zone_of(addresses[0])!s} one; if that is its authorization server, name the issuer"
+        )
+
+    async def _server_zone(self) -> Zone:
+        _, host, port = origin = origin_of(self.server)
+        if (zone := self._pool.zones.get(origin)) is not None:
+            return zone
+        if not self._pool.is_proxied(self.server):
+            with suppress(OSError, UnicodeError):
+                return max(map(zone_of, await addresses_of(host, port)))
+        return zone_of(host)

@@ -1,0 +1,1 @@
+"""The request pipeline's types, and the dispatcher that runs a peer's requests."""

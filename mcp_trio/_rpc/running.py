@@ -1,0 +1,124 @@
+"""One ``serve_*`` call: the scope that holds its lifespan, connections and handlers."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from .._scopes.nurseries import open_scope
+from .._server.rates import RateLimit
+from .changes import Feed
+
+if TYPE_CHECKING:
+    from .._server.server import Server
+
+
+class Service:
+    nursery: trio.Nursery
+
+    def __init__(self, server: "Server", *, local: bool) -> None:
+        self.server = server
+        self.limits = server._limits
+        #: Whether whoever can connect has the rights of this process anyway.
+        self.local = local
+        self.lifespan: Any = None
+        self.threads = trio.CapacityLimiter(self.limits.max_threads)
+        calls = self.limits.max_calls_per_minute
+        self.rate_limit = None if calls is None else RateLimit(calls)
+        self.connections = 0
+        self.sessions = 0
+        self.handlers = 0
+        self.feeds: set[Feed] = set()
+        self.draining = trio.Event()
+        self.ended = trio.Event()
+        self._on_drain: set[Callable[[], None]] = set()
+        self._lifetime = trio.CancelScope()
+        self._idle = trio.lowlevel.ParkingLot()
+        self._end: Future[None] = Future()  # `ended`, for other threads
+        self._token = trio.lowlevel.current_trio_token()
+
+    def announce(self, method: str, uri: str | None) -> None:
+        """Offer a change to each listener. Any thread may call this."""
+        if self._runs_here():
+            for feed in self.feeds:
+                feed.offer(method, uri)
+        else:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self.announce, method, uri, idempotent=True)
+
+    def _runs_here(self) -> bool:
+        return trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token
+
+    def request_drain(self) -> trio.Event:
+        """Drain from any ``trio.run``. Return an event of the caller's that marks the end."""
+        if self._runs_here():
+            self.drain(self.limits.drain_timeout)
+            return self.ended
+        ended, caller = trio.Event(), trio.lowlevel.current_trio_token()
+
+        def tell_caller(_: object) -> None:
+            with suppress(trio.RunFinishedError):
+                caller.run_sync_soon(ended.set)
+
+        self._end.add_done_callback(tell_caller)
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self.drain, self.limits.drain_timeout)
+        return ended
+
+    def drain(self, timeout: float) -> None:
+        self._lifetime.deadline = min(self._lifetime.deadline, trio.current_time() + timeout)
+        if not self.draining.is_set():
+            self.draining.set()
+            for callback in list(self._on_drain):
+                callback()
+
+    @contextmanager
+    def on_drain(self, callback: Callable[[], None]) -> Iterator[None]:
+        self._on_drain.add(callback)
+        try:
+            if self.draining.is_set():
+                callback()
+            yield
+        finally:
+            self._on_drain.discard(callback)
+
+    @contextmanager
+    def feeding(self, feed: Feed) -> Iterator[None]:
+        self.feeds.add(feed)
+        try:
+            yield
+        finally:
+            self.feeds.discard(feed)
+
+    def connection_ended(self) -> None:
+        self.connections -= 1
+        self._idle.unpark_all()
+
+    def handler_ended(self) -> None:
+        self.handlers -= 1
+        if self._idle:
+            self._idle.unpark_all()
+
+    async def wait_idle(self) -> None:
+        while self.connections or self.handlers:
+            await self._idle.park()
+
+
+@asynccontextmanager
+@trio.lowlevel.enable_ki_protection
+async def open_service(server: "Server", *, local: bool) -> AsyncIterator[Service]:
+    """The lifespan outlives every handler. A drain that runs out of time cancels the block."""
+    service = Service(server, local=local)
+    server._services.add(service)
+    try:
+        async with server._lifespan(server) if server._lifespan else nullcontext() as value:
+            service.lifespan = value
+            with service._lifetime:
+                async with open_scope() as service.nursery:
+                    yield service
+    finally:
+        server._services.discard(service)
+        service.ended.set()
+        service._end.set_result(None)

@@ -1,0 +1,232 @@
+"""Reads type hints: what they stand for, and the members of classes."""
+
+import collections.abc as abc
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+import types
+import typing
+import weakref
+from typing import Annotated, Any, NotRequired, Required, TypeVar
+
+import attrs
+
+from ..types import Model
+from .docstrings import read_docstring
+
+NO_DEFAULT: Any = object()
+
+LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
+SETS = (set, frozenset, abc.Set, abc.MutableSet)
+MAPS = (dict, abc.Mapping, abc.MutableMapping)
+
+_MARKERS = (Annotated, Required, NotRequired, typing.Final)
+_Bindings = dict[Any, Any]
+
+# Resolved once, while the function that defines a local class is still running.
+_class_hints: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+@attrs.frozen(kw_only=True)
+class Field:
+    """Describes and bounds a value, as in ``Annotated[int, Field(ge=1, le=100)]``.
+
+    Attributes:
+        title: A short label.
+        description: What the value means. A plain string in ``Annotated`` does the same.
+        ge: The least number allowed.
+        gt: What a number must be above.
+        le: The greatest number allowed.
+        lt: What a number must be below.
+        multiple_of: What a number must be a multiple of.
+        min_length: The fewest characters or items.
+        max_length: The most characters or items.
+        pattern: A regular expression that a string must contain a match of.
+        header: Has clients mirror the argument into the HTTP header ``Mcp-Param-{header}``.
+    """
+
+    title: str | None = None
+    description: str | None = None
+    ge: float | None = None
+    gt: float | None = None
+    le: float | None = None
+    lt: float | None = None
+    multiple_of: float | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+    pattern: str | None = None
+    header: str | None = None
+
+
+@attrs.frozen
+class Member:
+    """A parameter of a function, or a field of a class."""
+
+    name: str
+    hint: Any
+    required: bool
+    default: Any = NO_DEFAULT
+    description: str | None = None
+
+
+def origin_of(hint: Any) -> Any:
+    """Return ``Page`` for both ``Page[Note]`` and ``Page``."""
+    return typing.get_origin(hint) or hint
+
+
+def is_union(hint: Any) -> bool:
+    return typing.get_origin(hint) in (typing.Union, types.UnionType)
+
+
+def is_record(hint: Any) -> bool:
+    if not isinstance(cls := origin_of(hint), type) or issubclass(cls, Model):
+        return False
+    return (
+        attrs.has(cls)
+        or dataclasses.is_dataclass(cls)
+        or _is_typed_dict(cls)
+        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    )
+
+
+def _is_typed_dict(cls: type) -> bool:
+    return issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
+def is_alias(hint: Any) -> bool:
+    return type(origin_of(hint)).__name__ == "TypeAliasType"
+
+
+def unwrapped(hint: Any) -> Any:
+    """Look through ``Annotated``, ``NewType``, ``type X = ...`` and the like."""
+    while (inner := one_level_in(hint)) is not hint:
+        hint = inner
+    return hint
+
+
+def one_level_in(hint: Any) -> Any:
+    origin = origin_of(hint)
+    if _is_marker(origin):
+        return typing.get_args(hint)[0] if origin is not hint else Any
+    if isinstance(hint, typing.NewType):
+        return hint.__supertype__
+    if isinstance(hint, dataclasses.InitVar):
+        return hint.type
+    if isinstance(hint, TypeVar):
+        return hint.__bound__ or functools.reduce(operator.or_, hint.__constraints__ or [Any])
+    if is_alias(hint):
+        holder = types.SimpleNamespace(__annotations__={"value": origin.__value__})
+        value = _evaluate(holder, origin, {origin.__name__: origin})["value"]
+        return _bind(value, dict(zip(origin.__type_params__, typing.get_args(hint), strict=False)))
+    return hint
+
+
+def _is_marker(origin: Any) -> bool:
+    return origin in _MARKERS or getattr(origin, "_name", None) == "ReadOnly"
+
+
+def _bind(hint: Any, bindings: _Bindings) -> Any:
+    if isinstance(hint, TypeVar):
+        return bindings.get(hint, hint)
+    if bindings and typing.get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
+        return hint[tuple(bindings.get(variable, variable) for variable in free)]
+    return hint
+
+
+def hints_of(owner: Any) -> dict[str, Any]:
+    """Return the hints of a function or a class. Raises TypeError if one names nothing."""
+    if not isinstance(owner, type):
+        return _evaluate(owner, owner, _enclosing_names(owner))
+    if (hints := _class_hints.get(owner)) is None:
+        names = {**_enclosing_names(owner), owner.__name__: owner}
+        for cls in reversed(owner.__mro__):  # a field's default must not hide a type of its name
+            names |= {name: value for name, value in vars(cls).items() if isinstance(value, type)}
+        hints = _class_hints[owner] = _evaluate(owner, owner, names)
+    return hints
+
+
+def _evaluate(holder: Any, owner: Any, names: dict[str, Any]) -> dict[str, Any]:
+    module = None if holder is owner else sys.modules.get(owner.__module__)
+    try:
+        return typing.get_type_hints(
+            holder, vars(module) if module else None, names, include_extras=True
+        )
+    except NameError as error:
+        raise TypeError(f"a hint of {owner.__name__} cannot be resolved: {error}") from None
+
+
+def _enclosing_names(owner: Any) -> dict[str, Any]:
+    """A postponed annotation may name a local of a function around it, which only a frame has."""
+    names: dict[str, Any] = {}
+    place = getattr(owner, "__qualname__", "")
+    frame = inspect.currentframe() if "<locals>" in place else None
+    while frame is not None:
+        in_module = frame.f_globals.get("__name__") == owner.__module__
+        if in_module and place.startswith(f"{frame.f_code.co_qualname}.<locals>."):
+            names = {**frame.f_locals, **names}
+        frame = frame.f_back
+    return names
+
+
+def members_of(hint: Any, *, as_result: bool = False) -> list[Member]:
+    """Return what a class is built from; or, ``as_result``, what an instance shows."""
+    cls = origin_of(hint)
+    hints, bindings, described = hints_of(cls), _bindings_of(hint), read_docstring(cls)[1]
+    members = []
+    for name, in_init, required, default in _fields_of(cls, hints):
+        keyword = in_init
+        own = hints.get(name) or _attrs_type(cls, name)
+        if as_result:
+            hidden = name.startswith("_") and not _is_typed_dict(cls)
+            keyword = None if hidden or isinstance(own, dataclasses.InitVar) else name
+        if keyword is not None:
+            description = described.get(keyword) or described.get(name)
+            bound = _bind(own, bindings.get(name, {}))
+            members.append(Member(keyword, bound, required, default, description))
+    return members
+
+
+def _attrs_type(cls: type, name: str) -> Any:
+    return (attrs.has(cls) and attrs.fields_dict(cls)[name].type) or Any
+
+
+def _fields_of(cls: Any, hints: dict[str, Any]) -> abc.Iterator[tuple[str, str | None, bool, Any]]:
+    """Yield each one's name, its keyword in ``__init__``, whether it is required, its default."""
+    if attrs.has(cls):
+        for a in attrs.fields(cls):
+            required = a.default is attrs.NOTHING
+            default = NO_DEFAULT if required or hasattr(a.default, "factory") else a.default
+            yield a.name, a.alias if a.init else None, required, default
+    elif dataclasses.is_dataclass(cls):
+        for name, f in cls.__dataclass_fields__.items():
+            if origin_of(hints[name]) is not typing.ClassVar:
+                default = NO_DEFAULT if f.default is dataclasses.MISSING else f.default
+                required = default is NO_DEFAULT and f.default_factory is dataclasses.MISSING
+                yield name, name if f.init else None, required, default
+    elif _is_typed_dict(cls):
+        for name, hint in hints.items():  # `__required_keys__` misses a quoted `NotRequired`
+            markers = set()
+            while _is_marker(origin := typing.get_origin(hint)):
+                markers.add(origin)
+                hint = typing.get_args(hint)[0]  # noqa: PLW2901
+            required = name in cls.__required_keys__ and NotRequired not in markers
+            yield name, name, required or Required in markers, NO_DEFAULT
+    else:
+        for name in cls._fields:
+            default = cls._field_defaults.get(name, NO_DEFAULT)
+            yield name, name, default is NO_DEFAULT, default
+
+
+def _bindings_of(hint: Any) -> dict[str, _Bindings]:
+    """For each field, what the type variables mean in the class that declares it."""
+    cls = origin_of(hint)
+    own = dict(zip(getattr(cls, "__parameters__", ()), typing.get_args(hint), strict=False))
+    inherited: dict[str, _Bindings] = {}
+    for base in reversed(vars(cls).get("__orig_bases__", cls.__bases__)):
+        if is_record(base):
+            inherited |= _bindings_of(_bind(base, own))
+    declared = dict.fromkeys(inspect.get_annotations(cls), own)
+    # A TypedDict declares its bases' fields again.
+    return declared | inherited if _is_typed_dict(cls) else inherited | declared

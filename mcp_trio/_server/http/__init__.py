@@ -1,1 +1,0 @@
-"""Streamable HTTP: one endpoint, reached through h11 or through ASGI."""

@@ -1,1 +1,0 @@
-"""Type hints as JSON Schema, and values to and from JSON by them."""

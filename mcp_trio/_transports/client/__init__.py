@@ -1,0 +1,1 @@
+"""Moves the messages of a client."""

@@ -1,0 +1,223 @@
+"""The multiplexer: many exchanges on one duplex channel."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._errors import McpError, ProtocolError
+from ..._log import log
+from ..._scopes.nurseries import open_scope
+from ..._wire import jsonrpc
+from ..._wire.codec import LimitError
+from ..._wire.jsonrpc import Json, Notification, Request, Response
+from ..._wire.methods import CANCELLED, PROGRESS
+from ..._wire.revisions import SUBSCRIPTION_ID
+from ..channel import BROKEN, Channel, Outbox
+from .base import OnRelated, Transport, trace
+
+if TYPE_CHECKING:
+    from ..._os.process import Child
+
+MAX_BACKLOG = 10_000  # notifications that one call may leave unread
+_MAX_BACKLOG_BYTES = 64 * 1024 * 1024
+_LAST_WORDS = 0.25  # seconds to read on after a write fails, and to write on before closing
+# The first must not be cancelled; an old server may choke on a notice before its handshake.
+_OPENING_METHODS = ("initialize", "server/discover")
+
+
+class _Exchange:
+    """What the reader has for one caller. The reader never waits for that caller."""
+
+    __slots__ = ("backlog", "backlog_bytes", "response", "sleeper")
+
+    def __init__(self, *, wants_related: bool) -> None:
+        self.backlog: deque[tuple[Notification, int]] | None = deque() if wants_related else None
+        self.backlog_bytes = 0
+        self.response: Response | None = None
+        self.sleeper: trio.lowlevel.Task | None = None
+
+    def wake(self) -> None:
+        if self.sleeper is not None:
+            trio.lowlevel.reschedule(self.sleeper)
+            self.sleeper = None
+
+    def stop_sleeping(self, _: object) -> trio.lowlevel.Abort:
+        self.sleeper = None
+        return trio.lowlevel.Abort.SUCCEEDED
+
+
+class Multiplexer(Transport):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+        self._outbox = Outbox(channel)
+        #: Requests that the server still owes a reply, with their method and outbox ticket.
+        self._pending: dict[int | None, tuple[_Exchange, str, object]] = {}
+        self._unsent: set[int] = set()
+
+    @trio.lowlevel.enable_ki_protection
+    async def exchange(
+        self,
+        request: Request,
+        on_related: OnRelated | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.failure is not None:
+            raise self.error(sent=False)
+        assert type(request.id) is int
+        exchange = _Exchange(wants_related=on_related is not None)
+        ticket = self._outbox.put(jsonrpc.encode(request), eager=not self._pending)
+        self._pending[request.id] = exchange, request.method, ticket
+        try:
+            while True:
+                if exchange.backlog and on_related is not None:
+                    notification, size = exchange.backlog.popleft()
+                    exchange.backlog_bytes -= size
+                    await on_related(notification)
+                elif exchange.response is not None:
+                    return exchange.response.unwrap()
+                elif self.failure is not None:
+                    raise self.error(sent=request.id not in self._unsent)
+                else:
+                    exchange.sleeper = trio.lowlevel.current_task()
+                    await trio.lowlevel.wait_task_rescheduled(exchange.stop_sleeping)
+        finally:
+            if request.id in self._pending:
+                self._abort(request.id)
+
+    async def send(self, message: Notification | Response | list[Response]) -> None:
+        await trio.lowlevel.checkpoint()
+        if self.failure is not None:
+            raise self.error(sent=False)
+        await self._outbox.drain(self._outbox.put(jsonrpc.encode(message)))
+
+    def fail(self, request_id: int, error: McpError) -> None:
+        """Give a request that the channel could not deliver its outcome."""
+        if pending := self._pending.pop(request_id, None):
+            pending[0].response = Response(request_id, error)
+            pending[0].wake()
+
+    def _abort(self, request_id: int) -> None:
+        """Withdraw the request if it is still unsent, or else tell the server to stop."""
+        exchange, method, ticket = self._pending.pop(request_id)
+        if self._outbox.withdraw(ticket):
+            if self.failure is not None:
+                self._unsent.add(request_id)
+        elif method not in _OPENING_METHODS:
+            self._outbox.put(jsonrpc.encode(Notification(CANCELLED, {"requestId": request_id})))
+        exchange.wake()
+
+    def _abort_exchanges(self) -> None:
+        for request_id in list(self._pending):
+            assert request_id is not None
+            self._abort(request_id)
+        self._outbox.write_queued()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _read(self) -> None:
+        try:
+            while True:
+                self._deliver_all(await self._channel.receive())
+        except trio.EndOfChannel:
+            exited = self.child is not None and self.child.returncode is not None
+            self.end("the server exited" if exited else "the server closed the connection")
+        except LimitError as error:  # nobody can tell whose reply it was
+            self.end(str(error))
+        except BROKEN as error:
+            self.end(f"the connection broke: {error}", error)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _write(self) -> None:
+        try:
+            await self._outbox.run()
+        except BROKEN as error:
+            await trio.sleep(_LAST_WORDS)  # replies and the exit status may still be on their way
+            self.end(f"could not write to the server: {error}", error)
+
+    def _deliver_all(self, frames: list[bytes]) -> None:
+        for frame in frames:  # not in the reader's own loop, which would keep the last one alive
+            self._deliver(frame)
+
+    def _deliver(self, frame: bytes) -> None:
+        trace("<", frame)
+        parsed = jsonrpc.parse(frame)
+        if self._channel.at_end and isinstance(getattr(parsed, "outcome", None), ProtocolError):
+            return  # that the connection ended says more, and comes with the exit status
+        if type(parsed) is jsonrpc.Invalid and parsed.code == jsonrpc.PARSE_ERROR:
+            parsed = self._look_behind_noise(frame) or parsed
+        for message in (
+            (parsed,) if type(parsed) is Response else self._without_requests(parsed, frame)
+        ):
+            if isinstance(message, Notification):
+                self._route(message, len(frame))
+            elif pending := self._pending.pop(jsonrpc.own_id(message.id), None):
+                pending[0].response = message
+                pending[0].wake()
+            elif message.id is None:
+                log.warning("the server reported an error for no request: %s", message.outcome)
+            else:
+                log.debug("ignored a late, repeated or unknown reply")
+
+    def _look_behind_noise(self, frame: bytes) -> Response | None:
+        """Forgive a banner without a newline. Later on, such a line may be the server's own log."""
+        reply = jsonrpc.reply_behind_noise(frame)
+        if reply is None or not (pending := self._pending.get(jsonrpc.own_id(reply.id))):
+            return None
+        if pending[1] in _OPENING_METHODS:
+            return reply
+        log.warning("skipped a line that has a reply to %s behind other output", pending[1])
+        return None
+
+    def _route(self, notification: Notification, size: int) -> None:
+        params = notification.params
+        if notification.method == PROGRESS:
+            owner = jsonrpc.own_id(params.get("progressToken"))
+        elif notification.method == CANCELLED:
+            # A server may end a subscription so. Any other id is of one of its own requests.
+            owner = jsonrpc.own_id(params.get("requestId"))
+            if owner not in self._pending or self._pending[owner][1] != "subscriptions/listen":
+                self.on_unsolicited(notification)
+                return
+        elif (owner := jsonrpc.own_id(jsonrpc.meta_of(params).get(SUBSCRIPTION_ID))) is None:
+            self.on_unsolicited(notification)
+        if owner is None or owner not in self._pending:
+            return
+        exchange = self._pending[owner][0]
+        if exchange.backlog is None:
+            return
+        if len(exchange.backlog) >= MAX_BACKLOG or exchange.backlog_bytes > _MAX_BACKLOG_BYTES:
+            exchange.backlog.clear()
+            problem = (
+                f"over {MAX_BACKLOG:,} notifications, or 64 MiB, wait for this call's callback"
+            )
+            exchange.response = Response(owner, ProtocolError(problem))
+            self._abort(owner)
+        else:
+            exchange.backlog.append((notification, size))
+            exchange.backlog_bytes += size
+            exchange.wake()
+
+
+def open_multiplexer(
+    channel: Channel, child: "Child | None" = None
+) -> AbstractAsyncContextManager[Multiplexer]:
+    multiplexer = Multiplexer(channel)
+    multiplexer.child = child
+    return running(multiplexer)
+
+
+@asynccontextmanager
+async def running(multiplexer: Multiplexer) -> AsyncIterator[Multiplexer]:
+    async with open_scope() as nursery:
+        nursery.start_soon(multiplexer._read)
+        nursery.start_soon(multiplexer._write)
+        try:
+            yield multiplexer
+        finally:
+            multiplexer.end("the client closed the connection")
+        with trio.move_on_after(_LAST_WORDS):
+            await multiplexer._outbox.drain()

@@ -1,0 +1,60 @@
+"""Opens a WebSocket as a client, with the proxies, cookies and auth of any HTTP request."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+import trio
+import trio_websocket
+
+from ..._errors import ConnectionLostError, HttpStatusError
+from ..._http.client import Agent
+from ..._http.reply import Reply
+from ..._scopes.nurseries import open_scope
+from ..._targets import WebSocket
+from ..websocket import SUBPROTOCOL, WebSocketChannel
+from .base import Transport
+from .multiplexer import open_multiplexer
+from .settings import Settings
+
+
+@asynccontextmanager
+async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator[Transport]:
+    async with open_scope() as nursery:
+        agent = Agent(target, nursery, settings)
+        channel: WebSocketChannel | None = None
+
+        async def upgrade(request: httpx.Request) -> Reply:
+            nonlocal channel
+
+            async def handshake(
+                readers: trio.Nursery, stream: trio.abc.Stream, limits: dict[str, int]
+            ) -> trio_websocket.WebSocketConnection:
+                return await trio_websocket.wrap_client_stream(
+                    readers,
+                    stream,  # type: ignore[arg-type]
+                    request.headers["host"],
+                    request.url.raw_path.decode(),
+                    subprotocols=[SUBPROTOCOL],
+                    extra_headers=[h for h in request.headers.raw if h[0].lower() != b"host"],
+                    **limits,
+                )
+
+            connection = await agent.pool.tunnel_to(request.url)
+            channel = WebSocketChannel(connection, settings.max_message_size)
+            nursery.start_soon(channel.run, handshake)
+            await channel.settled.wait()
+            if channel.is_open:
+                return Reply(101, [], b"")
+            if isinstance(refusal := channel.error, trio_websocket.ConnectionRejected):
+                return Reply(refusal.status_code, refusal.headers, refusal.body or b"")
+            raise ConnectionLostError("the WebSocket handshake broke off") from channel.error
+
+        reply = await agent.send("GET", {}, via=upgrade)
+        if reply.ok:
+            raise HttpStatusError(f"HTTP {reply.status}, but no WebSocket", reply.status)
+        if channel is None or not channel.is_open:
+            raise await reply.refusal()
+        async with open_multiplexer(channel) as transport:
+            yield transport
+        await channel.say_goodbye()

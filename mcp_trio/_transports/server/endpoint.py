@@ -1,0 +1,192 @@
+"""The MCP endpoint: what each HTTP request means, in either era."""
+
+import trio
+
+from ..._errors import RemoteError
+from ..._http.exchange import JSON, RETRY_SOON, Exchange, Headers, Refusal
+from ..._rpc.dispatcher import UNAVAILABLE, Conversation
+from ..._rpc.identity import FORBIDDEN, Identity
+from ..._rpc.running import Service
+from ..._server.rates import RATE_LIMITED
+from ..._server.stateless import LISTEN, is_stateless
+from ..._wire import headers as mcp_headers
+from ..._wire import jsonrpc, revisions
+from ..._wire.codec import LimitError, too_large
+from ..._wire.jsonrpc import Invalid, Message, Request, Response
+from ..client.base import trace
+from .guard import Guard
+from .header_check import check_mirrors
+from .replies import ReplyStream
+from .resumption import EVENT_ID
+from .sessions import HttpSession, Sessions
+
+_STATELESS_STATUS = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.INVALID_REQUEST: 400,
+    jsonrpc.INVALID_PARAMS: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+}
+
+
+class Endpoint:
+    def __init__(self, service: Service, guard: Guard, path: str) -> None:
+        if not path.startswith("/"):
+            raise ValueError(f"path must begin with a slash: {path!r}")
+        self._service = service
+        self._guard = guard
+        self._path = path.rstrip("/")
+        self._sessions = Sessions(service)
+
+    async def handle(self, exchange: Exchange) -> None:
+        try:
+            identity = await self._guard.admit(exchange)
+            path = exchange.path.rstrip("/")
+            if path != self._path and path != exchange.root_path + self._path:
+                raise Refusal(404, f"the endpoint is at {exchange.root_path + self._path or '/'}")
+            if exchange.method == "POST":
+                await self._post(exchange, identity)
+            elif exchange.method in ("GET", "DELETE") and (
+                mcp_headers.SESSION_ID in exchange.headers
+            ):
+                await self._get_or_delete(exchange, identity)
+            else:
+                problem = "POST a message here; GET and DELETE need a session"
+                raise Refusal(405, problem, {"allow": "GET, POST, DELETE"})
+        except Refusal as refusal:
+            await refusal.send(exchange)
+
+    async def _post(self, exchange: Exchange, identity: Identity | None) -> None:
+        headers = exchange.headers
+        # A web page can send other types without asking first.
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "the Content-Type must be application/json")
+        parsed = await self._read_message(exchange)
+        if isinstance(parsed, Request) and is_stateless(parsed):
+            check_mirrors(self._service, parsed, headers)
+            await self._serve_stateless(exchange, parsed, identity)
+        elif isinstance(parsed, Request) and parsed.method == "initialize":
+            await self._initialize(exchange, parsed, identity)
+        elif mcp_headers.SESSION_ID in headers:
+            await self._serve_in_session(exchange, parsed, identity)
+        elif isinstance(parsed, jsonrpc.Notification) and (
+            headers.get(mcp_headers.PROTOCOL_VERSION) == revisions.STATELESS
+        ):
+            await exchange.respond(202, {})  # it defines none that would concern us
+        else:
+            raise Refusal(
+                400,
+                f"a request needs {revisions.PROTOCOL_VERSION} in _meta, or an Mcp-Session-Id",
+                code=jsonrpc.INVALID_PARAMS,
+                request_id=parsed.id if isinstance(parsed, Request) else None,
+            )
+
+    async def _read_message(self, exchange: Exchange) -> Message | list[Message]:
+        limits = self._service.limits
+        announced = exchange.headers.get("content-length", "")
+        size = int(announced) if announced.isdecimal() and len(announced) < 30 else 0
+        deadline = trio.current_time() + limits.body_timeout
+        body = bytearray()
+        while size <= limits.max_message_size and (piece := await exchange.read_some(deadline)):
+            body += piece
+            size = len(body)
+        if size > limits.max_message_size:
+            raise Refusal(413, str(too_large(limits.max_message_size)))
+        frame = bytes(body)
+        trace("<", frame)
+        try:
+            parsed = jsonrpc.parse(frame)
+        except LimitError as error:
+            parsed = Invalid(str(error), id=jsonrpc.salvage_request_id(frame))
+        if isinstance(parsed, Invalid):
+            raise Refusal(400, parsed.problem, code=parsed.code, request_id=parsed.id)
+        if self._service.draining.is_set() and isinstance(parsed, Request):
+            problem = "the server is shutting down"
+            raise Refusal(503, problem, RETRY_SOON, code=UNAVAILABLE, request_id=parsed.id)
+        return parsed
+
+    async def _serve_stateless(
+        self, exchange: Exchange, request: Request, identity: Identity | None
+    ) -> None:
+        stream = ReplyStream(self._service, may_stream=_accepts_events(exchange))
+        if request.method == LISTEN and not _accepts_events(exchange):
+            raise Refusal(406, "accept text/event-stream", request_id=request.id)
+        conversation = Conversation(self._service, self._service.nursery)
+        try:
+            conversation.receive(request, stream, identity)
+            await stream.pump(exchange, self._stateless_status)
+        finally:
+            conversation.cancel(request.id)  # the closed stream is the cancel notice
+
+    def _stateless_status(self, response: Response) -> tuple[int, Headers]:
+        if isinstance(error := response.outcome, RemoteError) and error.code in _STATELESS_STATUS:
+            return _STATELESS_STATUS[error.code], JSON
+        return self._status(response)
+
+    def _status(self, response: Response) -> tuple[int, Headers]:
+        if isinstance(error := response.outcome, RemoteError):
+            if response.id is None:
+                return 400, JSON
+            if error.code == UNAVAILABLE:
+                return 503, JSON | RETRY_SOON
+            if error.code == RATE_LIMITED:
+                wait = error.data.get("retryAfter") if isinstance(error.data, dict) else None
+                return 429, JSON | ({"retry-after": str(wait)} if type(wait) is int else RETRY_SOON)
+            if error.code == FORBIDDEN and isinstance(error.data, dict):
+                scopes = error.data.get("scopes", ())
+                return 403, JSON | self._guard.challenge("insufficient_scope", scopes)
+        return 200, JSON
+
+    async def _initialize(
+        self, exchange: Exchange, request: Request, identity: Identity | None
+    ) -> None:
+        session = self._sessions.create(identity, request.id)
+        greeted = False
+        try:
+            await session.ready.wait()
+            stream = ReplyStream(self._service, may_stream=False)
+            session.conversation.receive(request, stream, identity)
+            if (handshake := session.conversation.session) is not None:
+                self._service.feeds.add(handshake.feed)
+                exchange.reply_headers[mcp_headers.SESSION_ID] = session.id
+            await stream.pump(exchange, self._status)
+            greeted = handshake is not None
+        finally:
+            if not greeted:
+                session.end()
+
+    def _find_session(self, exchange: Exchange, identity: Identity | None) -> HttpSession:
+        revision = exchange.headers.get(mcp_headers.PROTOCOL_VERSION)
+        if revision is not None and revision not in revisions.HANDSHAKE:
+            known = ", ".join(revisions.HANDSHAKE)
+            raise Refusal(400, f"in a session, MCP-Protocol-Version is one of {known}")
+        return self._sessions.find(exchange.headers[mcp_headers.SESSION_ID], identity)
+
+    async def _serve_in_session(
+        self, exchange: Exchange, parsed: Message | list[Message], identity: Identity | None
+    ) -> None:
+        session = self._find_session(exchange, identity)
+        messages = parsed if isinstance(parsed, list) else [parsed]
+        asks = any(isinstance(message, Request) for message in messages)
+        stream = session.reply_stream(may_stream=asks and _accepts_events(exchange))
+        with session.in_use():
+            session.conversation.receive(parsed, stream, identity)
+            await stream.pump(exchange, self._status)
+
+    async def _get_or_delete(self, exchange: Exchange, identity: Identity | None) -> None:
+        session = self._find_session(exchange, identity)
+        if exchange.method == "DELETE":
+            session.end()
+            return await exchange.respond(200, {})
+        if not _accepts_events(exchange):
+            raise Refusal(406, "accept text/event-stream")
+        if event_id := EVENT_ID.fullmatch(exchange.headers.get("last-event-id", "")):
+            with session.in_use():
+                return await session.streams.resume(exchange, event_id)
+        with session.in_use(), session.standing_stream(identity) as stream:
+            return await stream.pump(exchange, self._status, streams_at_once=True)
+
+
+def _accepts_events(exchange: Exchange) -> bool:
+    accepted = exchange.headers.get("accept", "*/*").lower()
+    return "text/event-stream" in accepted or "*/*" in accepted or "text/*" in accepted

@@ -1,0 +1,53 @@
+"""Checks that a stateless request's headers say what its body says."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from ..._http.exchange import Refusal
+from ..._rpc.running import Service
+from ..._wire import headers as mcp_headers
+from ..._wire import revisions
+from ..._wire.jsonrpc import HEADER_MISMATCH, Json, Request, meta_of
+
+
+def check_mirrors(service: Service, request: Request, headers: Mapping[str, str]) -> None:
+    """A gateway may have routed or allowed it by those headers alone. Raises `Refusal`."""
+    revision = meta_of(request.params)[revisions.PROTOCOL_VERSION]
+    if not isinstance(revision, str):
+        return  # which gets an error of its own
+    for header, value in (
+        (mcp_headers.PROTOCOL_VERSION, revision),
+        (mcp_headers.METHOD, request.method),
+    ):
+        if headers.get(header) != value:
+            raise _mismatch(request, header, headers)
+        if revision != revisions.STATELESS:
+            return  # likewise; and we cannot know that revision's rules
+    expected: Json = {}
+    if isinstance(name := mcp_headers.name_of(request.method, request.params), str):
+        expected[mcp_headers.NAME] = name
+        if request.method == "tools/call" and (tool := service.server._tools.get(name)):
+            values = mcp_headers.param_values(tool.param_headers, request.params.get("arguments"))
+            expected |= dict.fromkeys(tool.param_headers) | values
+    for header, value in expected.items():
+        if not _agrees(headers.get(header), value):
+            raise _mismatch(request, header, headers)
+
+
+def _agrees(header: str | None, value: object) -> bool:
+    if header is None or value is None:
+        return header is value
+    try:
+        text = mcp_headers.decode_value(header)
+        if isinstance(value, bool):
+            return text == ("true" if value else "false")
+        return text == value if isinstance(value, str) else Decimal(text) == Decimal(str(value))
+    except (ValueError, ArithmeticError):
+        return False
+
+
+def _mismatch(request: Request, header: str, headers: Mapping[str, str]) -> Refusal:
+    problem = "does not match the body" if header in headers else "is missing"
+    return Refusal(
+        400, f"the header {header} {problem}", code=HEADER_MISMATCH, request_id=request.id
+    )

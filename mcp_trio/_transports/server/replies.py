@@ -1,0 +1,115 @@
+"""Carries a request's messages from its handler's task to its HTTP response."""
+
+from collections.abc import Callable
+
+import trio
+
+from ..._http.exchange import JSON, Exchange, Headers
+from ..._rpc.dispatcher import encode_reply
+from ..._rpc.running import Service
+from ..._wire import sse
+from ..._wire.jsonrpc import Response
+from ..client.base import trace
+
+_EVENT_STREAM = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-store",
+    "x-accel-buffering": "no",
+}
+_MAX_BACKLOG = 64 * 1024  # beyond this, a handler waits for the client to read
+
+
+class ReplyStream:
+    """An `Outlet`. Only `pump` writes, so a handler's cancellation cannot cut a message."""
+
+    def __init__(self, service: Service, *, may_stream: bool) -> None:
+        self.finished = False
+        self._service = service
+        self._may_stream = may_stream
+        self._response: Response | list[Response] | None = None
+        self._events: list[bytes] = []
+        self._backlog = 0
+        self._abandoned = False
+        self._pump = trio.lowlevel.ParkingLot()
+        self._senders = trio.lowlevel.ParkingLot()
+
+    async def send(self, frame: bytes) -> bool:
+        while self._backlog > _MAX_BACKLOG and not self._abandoned:
+            await self._senders.park()
+        self.send_nowait(frame)
+        return self._may_stream and not self._abandoned
+
+    def send_nowait(self, frame: bytes) -> None:
+        if self._may_stream and not self._abandoned and not self.finished:
+            trace(">", frame)
+            self._enqueue(sse.encode(frame))
+
+    def _enqueue(self, event: bytes) -> None:
+        self._events.append(event)
+        self._backlog += len(event)
+        self._pump.unpark()
+
+    def reply(self, response: Response | list[Response] | None) -> None:
+        self.finished = True
+        self._response = response
+        self._pump.unpark()
+
+    async def pump(
+        self,
+        exchange: Exchange,
+        status_of: Callable[[Response], tuple[int, Headers]],
+        *,
+        streams_at_once: bool = False,
+    ) -> None:
+        """Answer in JSON if the reply is the first thing to come, and soon; or else in events."""
+        try:
+            if not streams_at_once:
+                await self._wait()
+                while not (self._may_stream or self.finished):
+                    await self._wait()
+            if self.finished and not self._events and not streams_at_once:
+                await self._respond(exchange, status_of)
+            else:
+                await self._stream(exchange)
+        finally:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        self._abandoned = True
+        self._discard_backlog()
+
+    def _discard_backlog(self) -> None:
+        self._events, self._backlog = [], 0
+        self._senders.unpark_all()
+
+    async def _wait(self) -> None:
+        if not (self.finished or self._events):
+            with trio.move_on_after(self._service.limits.keep_alive):
+                await self._pump.park()
+
+    async def _respond(
+        self, exchange: Exchange, status_of: Callable[[Response], tuple[int, Headers]]
+    ) -> None:
+        if (response := self._response) is None:
+            if self._may_stream:  # cancelled: a stream may end without a reply, and JSON may not
+                return await self._stream(exchange)
+            return await exchange.respond(202, {})
+        status, headers = (200, JSON) if isinstance(response, list) else status_of(response)
+        return await exchange.respond(status, headers, self._encoded(response))
+
+    def _encoded(self, response: Response | list[Response]) -> bytes:
+        frame = encode_reply(response, self._service)
+        trace(">", frame)
+        return frame
+
+    async def _stream(self, exchange: Exchange) -> None:
+        await exchange.begin_stream(_EVENT_STREAM)
+        while True:
+            events = self._events
+            self._discard_backlog()
+            if (last := self.finished) and self._response is not None:
+                events.append(sse.encode(self._encoded(self._response)))
+            await exchange.stream(b"".join(events) or sse.KEEP_ALIVE, last=last)
+            if last:
+                return
+            await self._wait()

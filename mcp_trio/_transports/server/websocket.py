@@ -1,0 +1,143 @@
+"""Serves a WebSocket. Its opening request is checked as any HTTP request is."""
+
+import math
+from contextlib import suppress
+
+import trio
+import trio_websocket
+
+from ..._http.exchange import Refusal
+from ..._http.server_connection import HttpConnection
+from ..._os.sockets import Connection, PlainConnection
+from ..._rpc.identity import Identity
+from ..._rpc.limits import Limits
+from ..._rpc.running import Service
+from ..._scopes.nurseries import open_scope
+from ..websocket import SUBPROTOCOL, WebSocketChannel
+from .duplex import DuplexConnection
+from .guard import Guard
+
+_CONTROL_ALLOWANCE = 64 * 1024 * 1024  # between two messages: years of pings and pongs
+
+
+class _Rewindable(Connection):
+    """Lets trio-websocket read the request again, once we have."""
+
+    def __init__(self, inner: Connection) -> None:
+        self._inner = inner
+        self._seen = b""
+        self._recording = True
+        #: How many more bytes may come. trio-websocket would keep empty fragments without end.
+        self.allowance = math.inf
+
+    def rewind(self) -> None:
+        self._recording = False
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        if self._recording:
+            data = await self._inner.receive_some()
+            self._seen += data
+            return data
+        if seen := self._seen:
+            self._seen = b""
+            return seen
+        data = await self._inner.receive_some()
+        self.allowance -= len(data)
+        if self.allowance < 0:
+            raise trio.BrokenResourceError("too many frames have come without a message")
+        return data
+
+    def send_nowait(self, data: bytes | memoryview) -> int:
+        return self._inner.send_nowait(data)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._inner.send_all(data)
+
+    def close(self) -> None:
+        self._inner.close()
+
+    @property
+    def plain(self) -> PlainConnection:
+        return self._inner.plain
+
+
+class _Channel(WebSocketChannel):
+    def __init__(self, connection: _Rewindable, max_message_size: int) -> None:
+        super().__init__(connection, max_message_size)
+        self._wire = connection
+
+    async def receive(self) -> list[bytes]:
+        self._wire.allowance = 4 * self._limit + _CONTROL_ALLOWANCE
+        try:
+            return await super().receive()
+        finally:
+            self._wire.allowance = math.inf  # what is read ahead meanwhile has a queue's bound
+
+
+async def serve_upgrade(service: Service, guard: Guard, connection: Connection) -> None:
+    rewindable = _Rewindable(connection)
+    http = HttpConnection(rewindable, service)
+    try:
+        with service.on_drain(connection.close):
+            if not await http.read_head(service.limits.header_timeout):
+                return
+        identity = await guard.admit(http)
+        if http.headers.get("upgrade", "").lower() != "websocket":
+            raise Refusal(426, "this endpoint speaks WebSocket", {"upgrade": "websocket"})
+    except Refusal as refusal:
+        http.keep_alive = False
+        await refusal.send(http)
+        await http.linger()
+    else:
+        del http  # its parser would stay in memory for as long as the connection
+        rewindable.rewind()
+        await _serve(service, rewindable, identity)
+
+
+async def _serve(service: Service, connection: _Rewindable, identity: Identity | None) -> None:
+    limits = service.limits
+    channel = _Channel(connection, limits.max_message_size)
+    accepted: list[trio_websocket.WebSocketConnection] = []
+
+    async def handshake(
+        readers: trio.Nursery, stream: trio.abc.Stream, options: dict[str, int]
+    ) -> trio_websocket.WebSocketConnection:
+        request = await trio_websocket.wrap_server_stream(readers, stream, **options)
+        offered = SUBPROTOCOL in request.proposed_subprotocols
+        accepted.append(await request.accept(subprotocol=SUBPROTOCOL if offered else None))
+        return accepted[0]
+
+    async with open_scope() as nursery:
+        nursery.start_soon(channel.run, handshake)
+        with trio.move_on_after(limits.header_timeout):
+            await channel.settled.wait()
+        if not channel.is_open:
+            return
+
+        @trio.lowlevel.enable_ki_protection
+        async def attend() -> None:
+            with pinging:
+                await _ping(accepted[0], connection, limits)
+            await channel.say_goodbye()
+            connection.close()
+            closed.set()
+
+        pinging, closed = trio.CancelScope(), trio.Event()
+        nursery.start_soon(attend)  # beside the handlers, which may be slow to unwind
+        await DuplexConnection(service, channel, grace=0, identity=identity).serve(pinging.cancel)
+        await closed.wait()
+
+
+async def _ping(
+    socket: trio_websocket.WebSocketConnection, connection: Connection, limits: Limits
+) -> None:
+    """Exposes a client that has vanished behind a proxy, or stalls in the middle of a frame."""
+    with suppress(Exception):  # whatever is wrong with the socket, its reader hears of it too
+        while True:
+            await trio.sleep(limits.keep_alive)
+            with trio.move_on_after(limits.body_timeout) as patience:
+                await socket.ping()
+            if patience.cancelled_caught:
+                connection.close()
+                break
+    await trio.sleep_forever()

@@ -1,0 +1,136 @@
+"""The requests that a flow makes for itself, and how their replies are read."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+import attrs
+import httpx
+
+from .._client.options import Options
+from .._errors import AuthError, ConnectError, ConnectionLostError
+from .._http.auth_fetcher import BACKGROUND, CARRIER, ERRAND, Carrier
+from .._http.client import Agent
+from .._scopes.nurseries import open_scope
+from .._targets import WebTarget
+from .._text import excerpt
+from .._wire import codec
+from . import _urls
+from ._steps import Steps, as_flow
+
+Json = dict[str, Any]
+
+_MAX_REDIRECTS = 5
+
+
+@attrs.frozen
+class Errands:
+    """The way out for one request's flow. Under a plain httpx client there is no carrier."""
+
+    server: httpx.URL
+    carrier: Carrier | None
+    #: Whether somebody waits for the request, and so may be asked to log in.
+    attended: bool
+    #: Whether the user named whom we talk to, so that no server's metadata has steered us there.
+    trusted: bool = False
+    #: Single URLs that the user named.
+    named: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, request: httpx.Request) -> "Errands":
+        carrier: Carrier | None = request.extensions.get(CARRIER)
+        url = carrier.server if carrier else request.url
+        attended = not request.extensions.get(BACKGROUND)
+        return cls(url.copy_with(userinfo=b"", fragment=None), carrier, attended)
+
+    def trusting(self, trusted: bool, named: tuple[str, ...] = ()) -> "Errands":
+        return attrs.evolve(self, trusted=trusted, named=named)
+
+    def _trusts(self, url: object) -> bool:
+        return self.trusted or url in self.named
+
+    def check(self, url: object, role: str) -> httpx.URL:
+        local = self._trusts(url) or _urls.is_loopback(self.server)
+        return _urls.endpoint(url, role, may_be_loopback=local)
+
+    def vet(self, url: httpx.URL) -> Steps[None]:
+        """Check the address of a URL that a browser will visit in our stead."""
+        if self.carrier is not None and not self._trusts(str(url)):
+            yield partial(self.carrier.vet, url)
+
+    def to_the_end(self, steps: Steps[None]) -> Steps[None]:
+        """Run steps that must not stop halfway just because their caller is cancelled."""
+        if self.carrier is None:
+            yield from steps
+        else:
+            yield partial(self.carrier.run_to_end, as_flow(steps))
+
+    def send(self, method: str, url: object, role: str, **content: Any) -> Steps[httpx.Response]:
+        target = self.check(url, role)
+        headers = {"accept": "application/json", **content.pop("headers", {})}
+        marks = {ERRAND: "trusted" if self._trusts(url) else "guarded"}
+        for _ in range(_MAX_REDIRECTS + 1):
+            response: httpx.Response = yield httpx.Request(
+                method, target, headers=headers, extensions=marks, **content
+            )
+            yield response.aread
+            if (following := _redirect(response, method, target)) is None:
+                return response
+            target = self.check(str(following), role)
+        raise AuthError(f"the {role} redirects more than {_MAX_REDIRECTS} times")
+
+
+async def run_errands(target: WebTarget, steps: Callable[[httpx.Request], Steps[None]]) -> None:
+    """Run errands as if for a request to ``target``, over connections of their own."""
+    async with open_scope() as nursery:
+        agent = Agent(target, nursery, Options().transport_settings())
+        request = httpx.Request("GET", agent.url, extensions={CARRIER: agent.carrier})
+        try:
+            await agent.carrier.run(as_flow(steps(request)))
+        except ConnectionLostError as error:
+            raise ConnectError(error.reason) from error.__cause__
+
+
+def _redirect(response: httpx.Response, method: str, url: httpx.URL) -> httpx.URL | None:
+    if response.has_redirect_location:
+        with suppress(httpx.InvalidURL, ValueError):
+            following = url.join(response.headers["location"])
+            # A POST carries secrets, which stay with the origin that they are meant for.
+            stays = response.status_code >= 307 and _urls.origin(following) == _urls.origin(url)
+            if method == "GET" or stays:
+                return following
+    return None
+
+
+def json_of(response: httpx.Response) -> Json:
+    """Return the body if it is a JSON object, and otherwise an empty one."""
+    try:
+        value = codec.decode(response.content)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def text_in(document: Json, name: str) -> str | None:
+    value = document.get(name)
+    return value if isinstance(value, str) and value else None
+
+
+def list_in(document: Json, name: str) -> tuple[str, ...]:
+    value = document.get(name)
+    return tuple(v for v in value if isinstance(v, str)) if isinstance(value, list) else ()
+
+
+def describe_error(fields: Json, secrets: Iterable[str | None] = ()) -> str:
+    """Put an OAuth error into words, without any of the ``secrets`` that it may echo."""
+    text = ": ".join(filter(None, (text_in(fields, "error"), text_in(fields, "error_description"))))
+    for secret in filter(None, secrets):
+        for spelling in (secret, *(f(secret, "", errors="replace") for f in (quote, quote_plus))):
+            text = text.replace(spelling, "[secret]")
+    return excerpt(text)
+
+
+def describe_refusal(response: httpx.Response, secrets: Iterable[str | None] = ()) -> str:
+    return describe_error(json_of(response), secrets) or f"HTTP {response.status_code}"
