@@ -9,7 +9,7 @@ import click
 import pytest
 
 import mcp_trio
-from mcp_trio._client.supervisor import Link
+from mcp_trio._client.supervisor import Supervisor
 
 from . import surface
 
@@ -33,7 +33,9 @@ def private_paths(text):
 
 def test_users_can_name_every_type_in_a_signature():
     assert private_paths(surface.listing()) == []
-    assert private_paths(surface.spell(list[Link] | None)) == ["mcp_trio._client.supervisor.Link"]
+    assert private_paths(surface.spell(list[Supervisor] | None)) == [
+        "mcp_trio._client.supervisor.Supervisor"
+    ]
 
 
 def test_every_kind_of_target_is_a_target():

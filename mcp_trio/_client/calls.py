@@ -21,7 +21,7 @@ from .._transports.client.base import NeverRanError
 from .._wire import methods, revisions
 from .._wire.jsonrpc import METHOD_NOT_FOUND, Json
 from .session import OnProgress, Session, read_result
-from .supervisor import Link
+from .supervisor import Supervisor
 
 _M = TypeVar("_M", bound=types.Model)
 
@@ -46,15 +46,15 @@ class Listing(Generic[_M]):
 
 
 class Caller:
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor = supervisor
         self.in_flight = 0
         self.started = 0
 
     async def next_session(self) -> Session:
         """Wait for a lost connection to be rebuilt, for as long as a request would."""
-        with Deadline(timeout := self.link.options.request_timeout):
-            return await self.link.wait_for_session()
+        with Deadline(timeout := self.supervisor.options.request_timeout):
+            return await self.supervisor.wait_for_session()
         raise RequestTimeoutError(f"no connection within request_timeout ({timeout:g} s)")
 
     @trio.lowlevel.enable_ki_protection
@@ -79,7 +79,7 @@ class Caller:
                 raise ProtocolError(f"the server still wants input after {MAX_ROUNDS} rounds")
             wanted = read_result(methods.InputRequiredResult, result, method)
             answers: Json = {}
-            with self.link.until_finished():  # after which the next round raises why
+            with self.supervisor.until_finished():  # after which the next round raises why
                 answers = await self._answer(wanted, rounds)
             result = await self._send(method, params | answers, on_progress, headers)
         return result
@@ -92,7 +92,7 @@ class Caller:
             params["inputResponses"] = responses = {}
             for key, asked in wanted.input_requests.items():
                 try:
-                    answer = await self.link.options.answer(
+                    answer = await self.supervisor.options.answer(
                         asked.method, asked.params or {}, revisions.STATELESS
                     )
                 except RemoteError as error:  # this revision has no way to tell the server
@@ -112,19 +112,19 @@ class Caller:
         headers: Mapping[str, str] | None,
         deadline: Deadline | None = None,
     ) -> Json:
-        link = self.link
-        may_repeat = link.options.reconnect is not None
+        supervisor = self.supervisor
+        may_repeat = supervisor.options.reconnect is not None
         self.started += 1
         self.in_flight += 1
         try:
-            with deadline or Deadline(link.options.request_timeout):
+            with deadline or Deadline(supervisor.options.request_timeout):
                 while True:
-                    session = link.live_session or await link.wait_for_session()
+                    session = supervisor.live_session or await supervisor.wait_for_session()
                     try:
                         result = await session.request(method, params, on_progress, headers)
                     except ConnectionLostError as error:
                         await trio.lowlevel.checkpoint_if_cancelled()  # that may be the cause
-                        if link.closing:
+                        if supervisor.closing:
                             raise trio.ClosedResourceError("the client was closed") from None
                         safe = isinstance(error, NeverRanError) or method in methods.READ_ONLY
                         if not (may_repeat and safe):
@@ -133,11 +133,11 @@ class Caller:
                             raise ConnectionLostError(*error.args) from error.__cause__
                         may_repeat = False
                     else:
-                        link.has_served = True
+                        supervisor.has_served = True
                         return result
         finally:
             self.in_flight -= 1
-        limit = f"request_timeout ({link.options.request_timeout:g} s)"
+        limit = f"request_timeout ({supervisor.options.request_timeout:g} s)"
         raise RequestTimeoutError(f"no reply to {method} within {limit}")
 
     async def list_all(self, kind: type[_M]) -> Listing[_M]:
@@ -150,8 +150,8 @@ class Caller:
             try:
                 page = complete(methods.Page, await self.request(method, params), method)
             except RemoteError as error:
-                assert self.link.session is not None
-                declared = getattr(self.link.session.capabilities, method.partition("/")[0])
+                assert self.supervisor.session is not None
+                declared = getattr(self.supervisor.session.capabilities, method.partition("/")[0])
                 if error.code == METHOD_NOT_FOUND and (not declared or key == "resourceTemplates"):
                     return Listing([], None)
                 raise

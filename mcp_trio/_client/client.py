@@ -16,7 +16,7 @@ from .._wire.jsonrpc import HEADER_MISMATCH, Json
 from .calls import Caller, Listing, complete
 from .listening import Subscription
 from .session import OnProgress, Session
-from .supervisor import Link
+from .supervisor import Supervisor
 from .tools import UNLISTED, KnownTool
 
 
@@ -60,17 +60,17 @@ class Client:
     Arguments that JSON cannot hold raise `TypeError` or `ValueError`, and nothing is sent.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._caller = Caller(link)
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._caller = Caller(supervisor)
 
     def __repr__(self) -> str:
-        return f"<mcp_trio.Client of {self._link.target!r}>"
+        return f"<mcp_trio.Client of {self._supervisor.target!r}>"
 
     @property
     def _session(self) -> Session:
-        assert self._link.session is not None
-        return self._link.session
+        assert self._supervisor.session is not None
+        return self._supervisor.session
 
     @property
     def protocol_version(self) -> str:
@@ -99,7 +99,7 @@ class Client:
     async def _list_tools(self) -> Listing[types.Tool]:
         listing = await self._caller.list_all(types.Tool)
         session = self._session
-        usable = session.tools.update(listing.items, mirrors_headers=session.mirrors_headers)
+        usable = session.tools.update(listing.items, uses_headers=session.uses_headers)
         return attrs.evolve(listing, items=usable)
 
     async def call_tool(
@@ -127,8 +127,8 @@ class Client:
         if not (type(arguments) is dict or arguments is None or isinstance(arguments, Mapping)):
             raise TypeError(f"arguments is a mapping, not {type(arguments).__name__}")
         params = _params(meta, name=name, arguments=arguments or {})
-        deadline = Deadline(self._link.options.request_timeout)
-        session = self._link.live_session
+        deadline = Deadline(self._supervisor.options.request_timeout)
+        session = self._supervisor.live_session
         if session is None or (tool := session.tools.known.get(name)) is None:
             tool = UNLISTED  # if time runs out here, the request below says so
             with deadline:
@@ -138,7 +138,7 @@ class Client:
                 "tools/call", params, on_progress, tool.headers_for(arguments), deadline
             )
         except RemoteError as error:
-            if error.code != HEADER_MISMATCH or not self._session.mirrors_headers:
+            if error.code != HEADER_MISMATCH or not self._session.uses_headers:
                 raise
             tool = await self._look_up(name, stale=tool)  # refused before it ran
             reply = await self._caller.request(
@@ -152,7 +152,7 @@ class Client:
         return result
 
     async def _look_up(self, name: str, stale: KnownTool | None = None) -> KnownTool:
-        session = self._link.live_session or await self._caller.next_session()
+        session = self._supervisor.live_session or await self._caller.next_session()
         return await session.tools.look_up(name, self._list_tools, stale)
 
     async def list_resources(self) -> list[types.Resource]:
@@ -216,7 +216,7 @@ class Client:
 
     async def ping(self) -> None:
         """Return once the server has answered a request that does nothing."""
-        session = self._link.live_session or await self._caller.next_session()
+        session = self._supervisor.live_session or await self._caller.next_session()
         await self._caller.request(session.ping_method, {})
 
     async def request(
@@ -264,7 +264,7 @@ class Client:
         )
         if not wanted.to_wire():
             raise ValueError("say what to listen for, as in listen(tools_list_changed=True)")
-        subscription = Subscription(self._link, wanted)
+        subscription = Subscription(self._supervisor, wanted)
         async with open_scope() as nursery:
             nursery.start_soon(subscription._run)
             await subscription._wait_until_accepted()
@@ -276,20 +276,20 @@ class Client:
 
         Returns why it was lost, or ``None`` if its block ended. Cancelling this changes nothing.
         """
-        await self._link.finished.wait()
-        failure = self._link.failure
-        if failure is None or self._link.closing:
+        await self._supervisor.finished.wait()
+        failure = self._supervisor.failure
+        if failure is None or self._supervisor.closing:
             return None
         return ConnectionLostError(*failure.args)
 
     def statistics(self) -> ClientStatistics:
         """Return a snapshot, for monitoring. It works after the block has ended, too."""
-        connected = self._link.live_session is not None
+        connected = self._supervisor.live_session is not None
         child = self._session.transport.child
         return ClientStatistics(
             connected=connected,
-            uptime=trio.current_time() - self._link.connected_at if connected else 0.0,
-            reconnects=self._link.connections - 1,
+            uptime=trio.current_time() - self._supervisor.connected_at if connected else 0.0,
+            reconnects=self._supervisor.connections - 1,
             requests_in_flight=self._caller.in_flight,
             requests_started=self._caller.started,
             pid=child.pid if child and connected else None,

@@ -16,7 +16,9 @@ from .._wire import methods, revisions
 from .._wire.jsonrpc import Json, Notification, Request
 from .session import OnAgreed, OnEvent, OnProgress, Session, read_event, read_result
 
-_CHORE_TIMEOUT = 5  # seconds for a request that nobody asked for: unsubscribing, the log level
+_BEST_EFFORT_TIMEOUT = (
+    5  # seconds for a request that nobody asked for: unsubscribing, the log level
+)
 
 
 class HandshakeSession(Session):
@@ -25,7 +27,7 @@ class HandshakeSession(Session):
     def __init__(self, probed: Session, nursery: trio.Nursery) -> None:
         super().__init__(probed.transport, probed.inbox, probed.options)
         self.ids = probed.ids
-        self.mirrors_headers = False
+        self.uses_headers = False
         self._meta = {}
         self._nursery = nursery
         self._wanted_uris: Counter[str] = Counter()
@@ -56,10 +58,10 @@ class HandshakeSession(Session):
     async def begin(self) -> None:
         await self.transport.begin_session(self.protocol_version)
         if self.options.callbacks.on_log is not None and self.capabilities.logging is not None:
-            await self._chore("logging/setLevel", {"level": self.options.log_level})
+            await self._best_effort("logging/setLevel", {"level": self.options.log_level})
 
-    async def _chore(self, method: str, params: Json) -> None:
-        with Deadline(_CHORE_TIMEOUT), suppress(McpError):
+    async def _best_effort(self, method: str, params: Json) -> None:
+        with Deadline(_BEST_EFFORT_TIMEOUT), suppress(McpError):
             await super().request(method, params)
 
     async def request(
@@ -101,7 +103,7 @@ class HandshakeSession(Session):
                 await self.begin()
                 for uri in list(self._wanted_uris):
                     self._subscribed_uris.add(uri)
-                    await self._chore("resources/subscribe", {"uri": uri})
+                    await self._best_effort("resources/subscribe", {"uri": uri})
             if deadline.cancelled_caught:
                 raise ConnectionLostError("no answer within connect_timeout")
         except McpError as error:
@@ -160,4 +162,4 @@ class HandshakeSession(Session):
         async with self._subscribing:
             while unwanted := self._subscribed_uris - self._wanted_uris.keys():
                 self._subscribed_uris.discard(uri := unwanted.pop())
-                await self._chore("resources/unsubscribe", {"uri": uri})
+                await self._best_effort("resources/unsubscribe", {"uri": uri})

@@ -19,7 +19,7 @@ from .options import Options
 
 MAX_SERVER_REQUESTS = 1_000  # being answered at once; as many again are refused, then we hang up
 MAX_UNREAD_LOGS = 10_000
-_LOG_PATIENCE = 0.1
+_LOG_TIMEOUT = 0.1
 
 
 @attrs.define
@@ -149,5 +149,5 @@ class Inbox:
     async def let_logs_catch_up(self) -> None:
         """Let ``on_log`` see a call's messages before the call returns, unless it is slow."""
         if trio.lowlevel.current_task() is not self._log_reader:
-            with trio.move_on_after(_LOG_PATIENCE):
+            with trio.move_on_after(_LOG_TIMEOUT):
                 await self._logs_read.wait()

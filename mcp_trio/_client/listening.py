@@ -16,7 +16,7 @@ from .._errors import (
 from .._scopes.deadlines import Deadline
 from .._transports.client.base import NeverRanError
 from .options import backoff
-from .supervisor import CLOSED, Link
+from .supervisor import CLOSED, Supervisor
 
 MAX_UNREAD_EVENTS = 10_000
 
@@ -32,14 +32,14 @@ class Subscription:
         accepted: Which of the wanted changes the server has agreed to report.
     """
 
-    def __init__(self, link: Link, wanted: types.SubscriptionFilter) -> None:
+    def __init__(self, supervisor: Supervisor, wanted: types.SubscriptionFilter) -> None:
         self.accepted = types.SubscriptionFilter()
-        self._link = link
+        self._supervisor = supervisor
         self._wanted = wanted
         self._events: deque[types.Event] = deque()
         self._readers = trio.lowlevel.ParkingLot()
         self._streams = 0
-        self._deadline = Deadline(link.options.request_timeout)
+        self._deadline = Deadline(supervisor.options.request_timeout)
         self._ending: Exception | None = None
 
     def __aiter__(self) -> Self:
@@ -98,24 +98,24 @@ class Subscription:
             self._readers.unpark_all()
 
     async def _keep_listening(self) -> Exception:
-        link, policy = self._link, self._link.options.reconnect
+        supervisor, policy = self._supervisor, self._supervisor.options.reconnect
         failures = 0
         while True:
             began = trio.current_time()
             ending: Exception = StopAsyncIteration()
             try:
-                session = await link.wait_for_session(urgent=not self._streams)
+                session = await supervisor.wait_for_session(urgent=not self._streams)
                 await session.listen(self._wanted, self._accept, self._add)
             except (ConnectionLostError, HttpStatusError) as error:
                 ending = error
             except McpError as error:
                 return error
-            if link.closing:
+            if supervisor.closing:
                 return trio.ClosedResourceError(CLOSED)
             second_chance = isinstance(ending, NeverRanError) and not failures
-            if policy is None or link.given_up or not (self._streams or second_chance):
+            if policy is None or supervisor.given_up or not (self._streams or second_chance):
                 return ending
-            if link.live_session is None and self._streams:
+            if supervisor.live_session is None and self._streams:
                 failures = 0  # the link does its own waiting and counting
                 continue
             if trio.current_time() - began >= policy.stable_after:

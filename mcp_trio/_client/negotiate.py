@@ -14,7 +14,7 @@ from .session import Session, read_result
 
 #: Seconds of silence after which ``initialize`` joins the probe. It does not replace it: a server
 #: that is slow to start looks just like an old one that ignores unknown methods.
-PROBE_PATIENCE = 1.5
+PROBE_TIMEOUT = 1.5
 _LONGEST_PROBE = 86_400
 
 
@@ -112,7 +112,7 @@ async def _detect(session: Session, older: HandshakeSession) -> methods.Discover
     """Return what a stateless server said of itself, or None once ``older`` is initialized."""
     probe = _Probe(session)
     async with open_scope() as nursery:
-        with Deadline(PROBE_PATIENCE):
+        with Deadline(PROBE_TIMEOUT):
             nursery.start_soon(probe.run)  # from inside, so that its login stops this clock too
             await probe.done.wait()
         if probe.found is not None:
@@ -124,7 +124,7 @@ async def _detect(session: Session, older: HandshakeSession) -> methods.Discover
                 raise
             raise ProbeKilledServerError(*error.args) from error.__cause__
         except (RemoteError, ProtocolError):
-            with trio.move_on_after(PROBE_PATIENCE):
+            with trio.move_on_after(PROBE_TIMEOUT):
                 await probe.done.wait()
             await probe.finish_login()
             if probe.found is None:
@@ -135,6 +135,6 @@ async def _detect(session: Session, older: HandshakeSession) -> methods.Discover
         return None
     # It took both. Some servers now serve either era, and some only the one asked for last.
     again = _Probe(session)
-    with Deadline(PROBE_PATIENCE):
+    with Deadline(PROBE_TIMEOUT):
         await again.run()
     return again.found

@@ -15,7 +15,7 @@ from .._wire.codec import MAX_MESSAGE_SIZE
 from .callbacks import Callback, Callbacks, Roots
 from .client import Client
 from .options import Options, Reconnect
-from .supervisor import Link
+from .supervisor import Supervisor
 
 
 @async_block
@@ -79,25 +79,25 @@ async def open_client(
         log_level=log_level,
         reconnect=Reconnect() if reconnect is True else reconnect or None,
     )
-    link = Link(reachable, options)
+    supervisor = Supervisor(reachable, options)
     async with open_scope() as nursery:
-        nursery.start_soon(link.run)
+        nursery.start_soon(supervisor.run)
         try:
             with suppress(ConnectionLostError):  # it did connect; the first call will say the rest
-                await link.wait_for_session()
-            yield Client(link)
+                await supervisor.wait_for_session()
+            yield Client(supervisor)
         except Exception:
-            await _close_normally(link)
+            await _close_normally(supervisor)
             raise
         else:
-            await _close_normally(link)
+            await _close_normally(supervisor)
             await trio.lowlevel.checkpoint_if_cancelled()
         finally:
-            link.closing = True  # the scope cancels `run`, which is the hurried close
+            supervisor.closing = True  # the scope cancels `run`, which is the hurried close
 
 
-async def _close_normally(link: Link) -> None:
-    link.close()
+async def _close_normally(supervisor: Supervisor) -> None:
+    supervisor.close()
     # Cancellation still reaches `run` and hurries it, but must not replace the user's exception.
     with trio.CancelScope(shield=True):
-        await link.finished.wait()
+        await supervisor.finished.wait()

@@ -56,7 +56,7 @@ class Session:
         self.server_info: types.Implementation | None = None
         self.capabilities = types.ServerCapabilities()
         self.instructions: str | None = None
-        self.mirrors_headers = transport.mirrors_headers
+        self.uses_headers = transport.uses_headers
         self.tools = ToolIndex()
         self.ids = itertools.count(1)
         self._meta: Json = {

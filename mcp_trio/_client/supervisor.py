@@ -20,7 +20,7 @@ from .session import Session
 CLOSED = "this client is closed: its block has ended, or its host has removed it"
 
 
-class Link:
+class Supervisor:
     """Only `run` opens or closes anything, so one connection is gone before the next begins."""
 
     def __init__(self, target: Reachable, options: Options) -> None:

@@ -12,17 +12,17 @@ from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._wire import headers
 
-_LISTING_PATIENCE = 10  # seconds; then the call goes ahead without the tool's schemas
+_LISTING_TIMEOUT = 10  # seconds; then the call goes ahead without the tool's schemas
 _MAX_UNLISTED_NAMES = 1_000
 
 
 class KnownTool:
-    def __init__(self, tool: types.Tool, *, mirrors_headers: bool) -> None:
+    def __init__(self, tool: types.Tool, *, uses_headers: bool) -> None:
         """Raise ValueError if the tool's header annotations make it unusable."""
         self._name = tool.name
         self._output_schema = tool.output_schema
         self._compiled: Schema | None = None
-        self._headers = headers.param_headers(tool.input_schema) if mirrors_headers else {}
+        self._headers = headers.param_headers(tool.input_schema) if uses_headers else {}
 
     def headers_for(self, arguments: object) -> dict[str, str] | None:
         if not self._headers:
@@ -47,7 +47,7 @@ class KnownTool:
         return f"the tool {excerpt(self._name)} {problem}"
 
 
-UNLISTED = KnownTool(types.Tool(name=""), mirrors_headers=False)
+UNLISTED = KnownTool(types.Tool(name=""), uses_headers=False)
 
 
 class ToolIndex:
@@ -62,12 +62,12 @@ class ToolIndex:
         self.known = {}
         self._unlisted = 0
 
-    def update(self, tools: list[types.Tool], *, mirrors_headers: bool) -> list[types.Tool]:
+    def update(self, tools: list[types.Tool], *, uses_headers: bool) -> list[types.Tool]:
         """Remember a listing, and return those of its tools that may be used."""
         self.invalidate()
         for tool in tools:
             try:
-                self.known[tool.name] = KnownTool(tool, mirrors_headers=mirrors_headers)
+                self.known[tool.name] = KnownTool(tool, uses_headers=uses_headers)
             except ValueError as error:
                 log.warning("left out the tool %s: %s", excerpt(tool.name), error)
         return [tool for tool in tools if tool.name in self.known]
@@ -76,7 +76,7 @@ class ToolIndex:
         self, name: str, list_tools: Callable[[], Awaitable[object]], stale: KnownTool | None = None
     ) -> KnownTool:
         """List the tools, once for all callers, unless that has just been done."""
-        with Deadline(_LISTING_PATIENCE):
+        with Deadline(_LISTING_TIMEOUT):
             if self._listing.statistics().owner is trio.lowlevel.current_task():
                 return UNLISTED  # a callback of the listing itself is calling a tool
             async with self._listing:

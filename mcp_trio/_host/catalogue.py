@@ -195,7 +195,7 @@ class Catalogue:
             if (capability := self._capability(kind)) and capability.list_changed
         }
         if wanted:
-            follower = _Follower(self._client._link, types.SubscriptionFilter(**wanted))
+            follower = _Follower(self._client._supervisor, types.SubscriptionFilter(**wanted))
             follower.on_accepted, follower.on_event = self._rely_on, self._take
             await follower._run()
         self._rely_on(types.SubscriptionFilter())

@@ -13,7 +13,7 @@ from attrs.validators import gt
 from .. import types
 from .._client.client import Client
 from .._client.opening import open_client
-from .._client.supervisor import Link
+from .._client.supervisor import Supervisor
 from .._log import log
 from .._scopes.blocks import async_block
 from .._targets import WebTarget
@@ -176,7 +176,7 @@ class ServerConfig:
         if (refusal := self._refusal()) is not None:
             raise refusal
         async with open_client(self._prepare(), **(self._timeouts() | options)) as client:
-            yield ConfiguredClient(client._link, self)
+            yield ConfiguredClient(client._supervisor, self)
 
     def _refusal(self, name: str | None = None) -> ConfigError | None:
         if self.disabled:
@@ -204,8 +204,8 @@ class ServerConfig:
 class ConfiguredClient(Client):
     """A client that neither lists nor calls the tools that its config rules out."""
 
-    def __init__(self, link: Link, config: ServerConfig) -> None:
-        super().__init__(link)
+    def __init__(self, supervisor: Supervisor, config: ServerConfig) -> None:
+        super().__init__(supervisor)
         self._config = config
 
     async def list_tools(self) -> list[types.Tool]:

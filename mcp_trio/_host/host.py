@@ -16,8 +16,8 @@ from .._transports.client.opening import Target
 from . import lookup
 from .display import clip
 from .entry import ServerConfig
-from .managed_server import Member
-from .server_table import Roster, Servers, as_config
+from .managed_server import ManagedServer
+from .server_table import Servers, ServerTable, as_config
 from .status import Changes, ServerStatus
 
 
@@ -30,11 +30,11 @@ class Host:
     Every method but `status` raises `trio.ClosedResourceError` once the host's block has ended.
     """
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, table: ServerTable) -> None:
+        self._table = table
 
     def __repr__(self) -> str:
-        return f"<mcp_trio.Host of {list(self._roster.members)}>"
+        return f"<mcp_trio.Host of {list(self._table.members)}>"
 
     async def add(self, name: str, server: Target | ServerConfig) -> None:
         """Add a server, without waiting for it to be ready.
@@ -43,16 +43,16 @@ class Host:
             ValueError: The name is in use.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._roster.add(name, as_config(name, server))
+        self._table.add(name, as_config(name, server))
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     @trio.lowlevel.enable_ki_protection
     async def remove(self, name: str) -> None:
         """Stop a server, and return once it is reaped. It is no error if there is none."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._roster.remove(name)
-        for member in [each for each in self._roster.departing if each.name == name]:
-            await member.gone.wait()
+        self._table.remove(name)
+        for managed in [each for each in self._table.departing if each.name == name]:
+            await managed.gone.wait()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     async def restart(self, name: str) -> None:
@@ -61,7 +61,7 @@ class Host:
         Calls in flight fail, new ones wait, and its `Client` stays valid. Raises as `client` does.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._roster.named(name).restart()
+        self._table.named(name).restart()
         await self.client(name)
 
     @trio.lowlevel.enable_ki_protection
@@ -75,12 +75,12 @@ class Host:
             TypeError, ValueError: A name or a target is unusable.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._roster.replace_all(servers)
-        staying, departing = list(self._roster.members.values()), list(self._roster.departing)
-        for member in staying:
-            await member.wait_for_old_generation()
-        for member in departing:
-            await member.gone.wait()
+        self._table.replace_all(servers)
+        staying, departing = list(self._table.members.values()), list(self._table.departing)
+        for managed in staying:
+            await managed.wait_for_old_generation()
+        for managed in departing:
+            await managed.gone.wait()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     async def client(self, name: str) -> Client:
@@ -94,12 +94,12 @@ class Host:
             ConnectError: It could not be started; likewise `AuthError`.
             ConnectionLostError: It ran, and an attempt to bring it back has failed.
         """
-        _, client = await lookup.ready(self._roster, lambda: self._roster.named(name))
+        _, client = await lookup.ready(self._table, lambda: self._table.named(name))
         return client
 
     def status(self) -> dict[str, ServerStatus]:
         """Return a snapshot of each server, by name."""
-        return {name: member.status() for name, member in self._roster.visible().items()}
+        return {name: managed.status() for name, managed in self._table.visible().items()}
 
     @async_block
     async def watch(self) -> AsyncIterator[AsyncIterator[ServerStatus]]:
@@ -109,15 +109,15 @@ class Host:
         reader that falls 10,000 behind skips to each server's latest.
         """
         await trio.lowlevel.checkpoint()
-        self._roster.check_open()
+        self._table.check_open()
         changes = Changes()
         for status in self.status().values():
             changes._add(status)
-        self._roster.watchers.add(changes)
+        self._table.watchers.add(changes)
         try:
             yield changes
         finally:
-            self._roster.watchers.discard(changes)
+            self._table.watchers.discard(changes)
             changes._end()
 
     async def list_tools(self, *, wait: float | None = None) -> list[types.Tool]:
@@ -132,30 +132,30 @@ class Host:
                 straggler gets 5 s from when the last other server became ready, and 5 s to
                 answer. After that its previous list is used, if it has one.
         """
-        return await lookup.list_all(self._roster, types.Tool, wait)
+        return await lookup.list_all(self._table, types.Tool, wait)
 
     async def list_prompts(self, *, wait: float | None = None) -> list[types.Prompt]:
         """Return the prompts of every server, named ``server__prompt``. See `list_tools`."""
-        return await lookup.list_all(self._roster, types.Prompt, wait)
+        return await lookup.list_all(self._table, types.Prompt, wait)
 
     async def list_resources(self, *, wait: float | None = None) -> list[types.Resource]:
         """Return the resources of every server, with names and URIs unchanged. See `list_tools`."""
-        return await lookup.list_all(self._roster, types.Resource, wait)
+        return await lookup.list_all(self._table, types.Resource, wait)
 
     async def list_resource_templates(
         self, *, wait: float | None = None
     ) -> list[types.ResourceTemplate]:
         """Return the resource templates of every server. See `list_resources`."""
-        return await lookup.list_all(self._roster, types.ResourceTemplate, wait)
+        return await lookup.list_all(self._table, types.ResourceTemplate, wait)
 
     def instructions(self) -> dict[str, str]:
         """Return the instructions of the servers that are ready and have any, clipped, by name."""
-        self._roster.check_open()
-        limit = self._roster.settings.max_description_length
+        self._table.check_open()
+        limit = self._table.settings.max_description_length
         return {
             name: clip(text, limit)
-            for name, member in self._roster.members.items()
-            if member.catalogue and (text := member.catalogue.session.instructions)
+            for name, managed in self._table.members.items()
+            if managed.catalogue and (text := managed.catalogue.session.instructions)
         }
 
     async def call_tool(
@@ -174,8 +174,8 @@ class Host:
             NotFoundError: No server lists the tool.
             ConfigError: The server's settings rule the tool out.
         """
-        member, client, tool = await lookup.find(self._roster, types.Tool, name)
-        with self._using(member):
+        managed, client, tool = await lookup.find(self._table, types.Tool, name)
+        with self._using(managed):
             return await client.call_tool(tool, arguments, on_progress=on_progress, meta=meta)
 
     async def get_prompt(
@@ -187,8 +187,8 @@ class Host:
         meta: Mapping[str, Any] | None = None,
     ) -> types.GetPromptResult:
         """Fill in a prompt by its name in the catalogue. See `call_tool`."""
-        member, client, prompt = await lookup.find(self._roster, types.Prompt, name)
-        with self._using(member):
+        managed, client, prompt = await lookup.find(self._table, types.Prompt, name)
+        with self._using(managed):
             return await client.get_prompt(prompt, arguments, on_progress=on_progress, meta=meta)
 
     async def read_resource(
@@ -204,17 +204,17 @@ class Host:
         Raises:
             NotFoundError: No server does so, or several do. Otherwise, see `call_tool`.
         """
-        name = await lookup.server_of(self._roster, uri) if server is None else server
-        member, client = await lookup.ready(self._roster, lambda: self._roster.named(name))
-        with self._using(member):
+        name = await lookup.server_of(self._table, uri) if server is None else server
+        managed, client = await lookup.ready(self._table, lambda: self._table.named(name))
+        with self._using(managed):
             return await client.read_resource(uri, on_progress=on_progress, meta=meta)
 
     @contextmanager
-    def _using(self, member: Member) -> Iterator[None]:
+    def _using(self, managed: ManagedServer) -> Iterator[None]:
         """That another task removed the server is no misuse by the caller."""
         try:
             yield
         except trio.ClosedResourceError:
-            if self._roster.closed or self._roster.members.get(member.name) is member:
+            if self._table.closed or self._table.members.get(managed.name) is managed:
                 raise
-            raise ConnectionLostError(f"the server '{excerpt(member.name)}' was removed") from None
+            raise ConnectionLostError(f"the server '{excerpt(managed.name)}' was removed") from None

@@ -16,101 +16,105 @@ from .._text import excerpt
 from .catalogue import Catalogue, Fetch, Kind
 from .display import Item, display
 from .errors import NotFoundError
-from .managed_server import Member
+from .managed_server import ManagedServer
 from .names import SEPARATOR
-from .server_table import Roster
+from .server_table import ServerTable
 
 #: Seconds for which a straggler may keep the others' lists waiting.
 PATIENCE = 5
 
 
-async def ready(roster: Roster, pick: Callable[[], Member]) -> tuple[Member, Client]:
+async def ready(
+    table: ServerTable, pick: Callable[[], ManagedServer]
+) -> tuple[ManagedServer, Client]:
     """Wait for the member that ``pick`` gives; if it is removed meanwhile, pick again."""
     await trio.lowlevel.checkpoint_if_cancelled()
     while True:
-        member = pick()
+        managed = pick()
         try:
-            return member, await member.client()
+            return managed, await managed.client()
         except trio.ClosedResourceError:
-            if pick() is member:
+            if pick() is managed:
                 raise
 
 
 @trio.lowlevel.enable_ki_protection
-async def _refresh(roster: Roster, kinds: list[Kind], wait: float | None) -> None:
-    roster.check_open()
+async def _refresh(table: ServerTable, kinds: list[Kind], wait: float | None) -> None:
+    table.check_open()
     patience = PATIENCE if wait is None else math.inf
     with trio.move_on_after(math.inf if wait is None else wait):
-        for fetch in await _ask_each_when_ready(roster, kinds, patience):
+        for fetch in await _ask_each_when_ready(table, kinds, patience):
             with trio.move_on_at(fetch.since + patience):
                 await fetch.done.wait()
     await trio.lowlevel.checkpoint()
-    roster.check_open()
+    table.check_open()
 
 
-async def _ask_each_when_ready(roster: Roster, kinds: list[Kind], patience: float) -> list[Fetch]:
+async def _ask_each_when_ready(
+    table: ServerTable, kinds: list[Kind], patience: float
+) -> list[Fetch]:
     """Wait for servers while others keep arriving, or while there is no other to hold up."""
-    members = list(roster.members.values())
-    for member in members:
-        member.start()
-        member.try_again(urgent=False)
-    began = {member: member.since for member in members}
+    members = list(table.members.values())
+    for managed in members:
+        managed.start()
+        managed.try_again(urgent=False)
+    began = {managed: managed.since for managed in members}
     last_arrival = -math.inf
     fetches: dict[Catalogue, list[Fetch | None]] = {}
     while True:
-        for member in members:
-            if (catalogue := member.catalogue) is not None and catalogue not in fetches:
+        for managed in members:
+            if (catalogue := managed.catalogue) is not None and catalogue not in fetches:
                 fetches[catalogue] = [catalogue.refresh(kind) for kind in kinds]
-                if not member.status().restarts:
-                    last_arrival = max(last_arrival, member.since)
+                if not managed.status().restarts:
+                    last_arrival = max(last_arrival, managed.since)
         awaited = [
             m for m in members if m.state in ("starting", "restarting") and not m.is_flapping
         ]
         if not awaited:
             break
-        deadline = max(last_arrival, *(began[member] for member in awaited)) + patience
-        if not fetches and any(member.state == "starting" for member in awaited):
+        deadline = max(last_arrival, *(began[managed] for managed in awaited)) + patience
+        if not fetches and any(managed.state == "starting" for managed in awaited):
             deadline = math.inf  # connect_timeout ends that
         with trio.move_on_at(deadline) as scope:
-            await roster.changed.park()
+            await table.changed.park()
         if scope.cancelled_caught:
             break
     return [fetch for each in fetches.values() for fetch in each if fetch is not None]
 
 
-def _allowed(member: Member, kind: type[Item]) -> dict[str, Item]:
-    if member.catalogue is None or member.catalogue.is_over:
+def _allowed(managed: ManagedServer, kind: type[Item]) -> dict[str, Item]:
+    if managed.catalogue is None or managed.catalogue.is_over:
         return {}
-    items: dict[str, Item] = member.catalogue.shelves[kind].items
+    items: dict[str, Item] = managed.catalogue.shelves[kind].items
     if kind is not types.Tool:
         return items
-    return {key: tool for key, tool in items.items() if member.config.allows(tool.name)}
+    return {key: tool for key, tool in items.items() if managed.config.allows(tool.name)}
 
 
-async def list_all(roster: Roster, kind: type[Item], wait: float | None) -> list[Item]:
+async def list_all(table: ServerTable, kind: type[Item], wait: float | None) -> list[Item]:
     await trio.lowlevel.checkpoint()
-    await _refresh(roster, [kind], wait)
-    limit = roster.settings.max_description_length
+    await _refresh(table, [kind], wait)
+    limit = table.settings.max_description_length
     renames = kind in (types.Tool, types.Prompt)
-    if late := [name for name, member in roster.members.items() if member.state == "starting"]:
+    if late := [name for name, managed in table.members.items() if managed.state == "starting"]:
         log.warning("listed without the servers that are still starting: %s", excerpt(str(late)))
     return [
         display(item, name, key if renames else item.name, limit)
-        for name, member in roster.members.items()
-        for key, item in _allowed(member, kind).items()
+        for name, managed in table.members.items()
+        for key, item in _allowed(managed, kind).items()
     ]
 
 
 @trio.lowlevel.enable_ki_protection
 async def find(
-    roster: Roster, kind: type[types.Tool | types.Prompt], name: str
-) -> tuple[Member, Client, str]:
+    table: ServerTable, kind: type[types.Tool | types.Prompt], name: str
+) -> tuple[ManagedServer, Client, str]:
     """Return who has a tool or prompt, and its own name. A stale list will do, if it has it."""
     crashes = 0
     while True:
-        member, client = await ready(roster, lambda: roster.owner_of(name))
-        last_error = member.last_error
-        if (catalogue := member.catalogue) is None:
+        managed, client = await ready(table, lambda: table.owner_of(name))
+        last_error = managed.last_error
+        if (catalogue := managed.catalogue) is None:
             continue
         shelf = catalogue.shelves[kind]
         if name not in shelf.items and (fetch := catalogue.refresh(kind, force=True)):
@@ -120,13 +124,13 @@ async def find(
                 raise _fresh(fetch.error)
         if catalogue.is_over:
             # A listing is safe to repeat, but may be what kills the server.
-            crashes += member.last_error is not last_error
+            crashes += managed.last_error is not last_error
             if crashes > 1:
-                raise _fresh(member.last_error)
+                raise _fresh(managed.last_error)
             continue
         if name in shelf.items:
-            return member, client, shelf.items[name].name
-        hint = _suggestion(name, _allowed(member, kind))  # type: ignore[type-var]
+            return managed, client, shelf.items[name].name
+        hint = _suggestion(name, _allowed(managed, kind))  # type: ignore[type-var]
         raise NotFoundError(f"there is no {kind.__name__.lower()} '{excerpt(name)}'{hint}")
 
 
@@ -143,12 +147,12 @@ def _fresh(error: McpError | None) -> McpError:
     return fresh
 
 
-def _servers_with(roster: Roster, uri: str) -> list[str]:
-    members = roster.members.items()
-    return [name for name, member in members if uri in _allowed(member, types.Resource)] or [
+def _servers_with(table: ServerTable, uri: str) -> list[str]:
+    members = table.members.items()
+    return [name for name, managed in members if uri in _allowed(managed, types.Resource)] or [
         name
-        for name, member in members
-        if any(_fits(uri, template) for template in _allowed(member, types.ResourceTemplate))
+        for name, managed in members
+        if any(_fits(uri, template) for template in _allowed(managed, types.ResourceTemplate))
     ]
 
 
@@ -157,13 +161,15 @@ def _fits(uri: str, template: str) -> bool:
     return fnmatchcase(uri, literal)
 
 
-async def server_of(roster: Roster, uri: str) -> str:
+async def server_of(table: ServerTable, uri: str) -> str:
     """Return the one server that lists a URI, or failing that a template that fits it."""
-    roster.check_open()
-    servers = [n for n, member in roster.members.items() if uri in _allowed(member, types.Resource)]
+    table.check_open()
+    servers = [
+        n for n, managed in table.members.items() if uri in _allowed(managed, types.Resource)
+    ]
     if len(servers) != 1:
-        await _refresh(roster, [types.Resource, types.ResourceTemplate], None)
-        servers = _servers_with(roster, uri)
+        await _refresh(table, [types.Resource, types.ResourceTemplate], None)
+        servers = _servers_with(table, uri)
     if len(servers) != 1:
         who = (
             f"several servers ({excerpt(', '.join(servers))}) list"

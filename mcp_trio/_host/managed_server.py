@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from .._client.options import Options
-from .._client.supervisor import Link
+from .._client.supervisor import Supervisor
 from .._errors import AuthError, McpError
 from .._log import log
 from .._scopes.nurseries import open_scope
@@ -40,7 +40,7 @@ class Settings:
         return attrs.evolve(self.options, callbacks=callbacks, **config._timeouts())
 
 
-class Member:
+class ManagedServer:
     """A server that is never run: it is disabled, or its entry has an error."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Member:
         name: str,
         config: ServerConfig,
         settings: Settings,
-        publish: Callable[["Member"], None],
+        publish: Callable[["ManagedServer"], None],
     ) -> None:
         self.name = name
         self.config = config
@@ -147,49 +147,53 @@ class Member:
         raise refusal
 
 
-class LiveMember(Member):
-    """A server that runs. Its `Link` does the restarting, and outlasts each generation."""
+class LiveServer(ManagedServer):
+    """A server that runs. Its `Supervisor` does the restarting, and outlasts each generation."""
 
     def __init__(
         self,
         name: str,
         config: ServerConfig,
         settings: Settings,
-        publish: Callable[[Member], None],
+        publish: Callable[[ManagedServer], None],
     ) -> None:
         super().__init__(name, config, settings, publish)
-        self._link = Link(config._prepare(), settings.options_for(name, config))
-        self._link.on_change = self._take_stock
-        self._client = ConfiguredClient(self._link, config)
+        self._supervisor = Supervisor(config._prepare(), settings.options_for(name, config))
+        self._supervisor.on_change = self._take_stock
+        self._client = ConfiguredClient(self._supervisor, config)
         self._nursery: trio.Nursery | None = None
         self._lost_at = -math.inf
         self._changed = trio.lowlevel.ParkingLot()
 
     @property
     def state(self) -> State:
-        link = self._link
-        if self.leaving or link.closing:
+        supervisor = self._supervisor
+        if self.leaving or supervisor.closing:
             return "stopped" if self.gone.is_set() else "stopping"
         if not self._wanted.is_set():
             return "idle"
-        if link.live_session is not None:
+        if supervisor.live_session is not None:
             return "ready"
-        if link.given_up:
+        if supervisor.given_up:
             return "failed"
-        if link.failure is not None and link.options.reconnect is None:
+        if supervisor.failure is not None and supervisor.options.reconnect is None:
             return "failed"
         return (
-            "restarting" if link.connections or link.attempts + link.restarting > 1 else "starting"
+            "restarting"
+            if supervisor.connections or supervisor.attempts + supervisor.restarting > 1
+            else "starting"
         )
 
     def status(self) -> ServerStatus:
-        link, transport = self._link, self._link.transport
+        supervisor, transport = self._supervisor, self._supervisor.transport
         child = transport and transport.child
         return attrs.evolve(
             super().status(),
             pid=child.pid if transport and child and transport.failure is None else None,
-            uptime=trio.current_time() - link.connected_at if link.live_session else 0.0,
-            restarts=max(0, link.attempts - 1),
+            uptime=trio.current_time() - supervisor.connected_at
+            if supervisor.live_session
+            else 0.0,
+            restarts=max(0, supervisor.attempts - 1),
             stderr=child.stderr_tail if child else "",
         )
 
@@ -197,13 +201,13 @@ class LiveMember(Member):
         try:
             await self._wanted.wait()
             async with open_scope() as self._nursery:
-                await self._link.run(restartable=True)
+                await self._supervisor.run(restartable=True)
         finally:
             self.leave()
-            self._link.finished.set()
+            self._supervisor.finished.set()
 
     def _take_stock(self) -> None:
-        link, session = self._link, self._link.live_session
+        supervisor, session = self._supervisor, self._supervisor.live_session
         if session is not (self.catalogue and self.catalogue.session):
             self.catalogue = None
             self._catalogue_version += 1
@@ -213,8 +217,8 @@ class LiveMember(Member):
                 limit = self._settings.max_name_length
                 self.catalogue = Catalogue(self._client, session, self.prefix, limit, self._hear)
                 self._nursery.start_soon(self.catalogue.run)
-        if link.failure not in (None, self.last_error) and not link.closing:
-            self.last_error = link.failure
+        if supervisor.failure not in (None, self.last_error) and not supervisor.closing:
+            self.last_error = supervisor.failure
             self.is_flapping = trio.current_time() < self._lost_at + _FLAPPING_WINDOW
             self._lost_at = trio.current_time()
         self.announce()
@@ -231,7 +235,7 @@ class LiveMember(Member):
     def leave(self) -> None:
         self.leaving = True
         self._wanted.set()
-        self._link.close()
+        self._supervisor.close()
 
     @trio.lowlevel.enable_ki_protection
     def start(self) -> None:
@@ -241,20 +245,23 @@ class LiveMember(Member):
             self._take_stock()
 
     def restart(self) -> None:
-        if self._link.attempts:
+        if self._supervisor.attempts:
             self.since = trio.current_time()
             self.is_flapping, self._lost_at = False, -math.inf
-            self._link.restart()
+            self._supervisor.restart()
         self.start()
 
     def try_again(self, *, urgent: bool) -> None:
         """A network server may come up at any time, and to try it starts no process."""
-        link, policy = self._link, self._link.options.reconnect
-        if policy is None or self.state != "failed" or is_local(link.target):
+        supervisor, policy = self._supervisor, self._supervisor.options.reconnect
+        if policy is None or self.state != "failed" or is_local(supervisor.target):
             return
         is_due = urgent or trio.current_time() >= self._lost_at + policy.max_delay
-        if is_due and not isinstance(link.failure, AuthError):  # a login is not to be repeated
-            link.restart()  # `since` stays as it is, so that by default no listing waits for it
+        if is_due and not isinstance(
+            supervisor.failure, AuthError
+        ):  # a login is not to be repeated
+            # `since` stays as it is, so that by default no listing waits for it.
+            supervisor.restart()
 
     def adopt(self, config: ServerConfig) -> bool:
         if config._refusal() is not None:
@@ -262,22 +269,22 @@ class LiveMember(Member):
         old, self.config = self.config, config
         self._client._config = config
         if config != old:
-            self._link.options = self._settings.options_for(self.name, config)
+            self._supervisor.options = self._settings.options_for(self.name, config)
             self._catalogue_version += 1
             if (config.target, config.oauth) != (old.target, old.oauth) or self.state == "failed":
-                self._link.target = config._prepare()
+                self._supervisor.target = config._prepare()
                 if self.state != "idle":
                     self.restart()
             self._take_stock()
         return True
 
     async def wait_for_old_generation(self) -> None:
-        while self._link.restarting and not self._link.finished.is_set():
+        while self._supervisor.restarting and not self._supervisor.finished.is_set():
             await self._changed.park()
 
     @trio.lowlevel.enable_ki_protection
     async def client(self) -> ConfiguredClient:
         self.start()
         self.try_again(urgent=True)
-        await self._link.wait_for_session()
+        await self._supervisor.wait_for_session()
         return self._client

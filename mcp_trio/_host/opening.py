@@ -16,7 +16,7 @@ from .display import MARKER
 from .host import Host
 from .managed_server import Settings
 from .names import SHORTEST_LIMIT
-from .server_table import Roster, Servers
+from .server_table import Servers, ServerTable
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -91,29 +91,29 @@ async def open_host(
         max_description_length=max_description_length,
     )
     await trio.lowlevel.checkpoint()
-    roster = None
+    table = None
     try:
         async with open_scope() as nursery:
-            roster = Roster(nursery, settings)
+            table = ServerTable(nursery, settings)
             try:
-                roster.replace_all({} if servers is None else servers)
-                yield Host(roster)
+                table.replace_all({} if servers is None else servers)
+                yield Host(table)
             except Exception:
-                await _close_normally(roster)
+                await _close_normally(table)
                 raise
             else:
-                await _close_normally(roster)
+                await _close_normally(table)
                 await trio.lowlevel.checkpoint_if_cancelled()
             finally:
-                roster.close()  # the scope cancels the members, which is the hurried close
+                table.close()  # the scope cancels the members, which is the hurried close
     finally:
-        for watcher in roster.watchers if roster else ():
+        for watcher in table.watchers if table else ():
             watcher._end()
 
 
-async def _close_normally(roster: Roster) -> None:
+async def _close_normally(table: ServerTable) -> None:
     # Cancellation still reaches the members and hurries them, but must not replace the user's
     # exception.
     with trio.CancelScope(shield=True):
-        for gone in roster.close():
+        for gone in table.close():
             await gone.wait()

@@ -13,7 +13,7 @@ from .._text import excerpt
 from .._transports.client.opening import Target
 from .entry import ServerConfig
 from .errors import NotFoundError
-from .managed_server import LiveMember, Member, Settings
+from .managed_server import LiveServer, ManagedServer, Settings
 from .names import SEPARATOR, prefix_for
 from .status import Changes
 
@@ -31,12 +31,12 @@ def as_config(name: str, server: Target | ServerConfig) -> ServerConfig:
     return server if isinstance(server, ServerConfig) else ServerConfig(server)
 
 
-class Roster:
+class ServerTable:
     def __init__(self, nursery: trio.Nursery, settings: Settings) -> None:
         self.settings = settings
-        self.members: dict[str, Member] = {}
+        self.members: dict[str, ManagedServer] = {}
         #: Removed, but not yet gone; oldest first.
-        self.departing: list[Member] = []
+        self.departing: list[ManagedServer] = []
         self.watchers: set[Changes] = set()
         self.changed = trio.lowlevel.ParkingLot()
         self.closed = False
@@ -47,40 +47,40 @@ class Roster:
         if self.closed:
             raise trio.ClosedResourceError("this host's `async with` block has ended")
 
-    def named(self, name: str) -> Member:
+    def named(self, name: str) -> ManagedServer:
         self.check_open()
-        if (member := self.members.get(name)) is None:
+        if (managed := self.members.get(name)) is None:
             raise NotFoundError(f"there is no server '{excerpt(str(name))}'; {self._known()}")
-        return member
+        return managed
 
-    def owner_of(self, qualified: str) -> Member:
+    def owner_of(self, qualified: str) -> ManagedServer:
         self.check_open()
         prefix, separator, _ = qualified.partition(SEPARATOR)
-        for member in self.members.values():
-            if separator and member.prefix == prefix:
-                return member
-        starts = ", ".join(f"{member.prefix}{SEPARATOR}" for member in self.members.values())
+        for managed in self.members.values():
+            if separator and managed.prefix == prefix:
+                return managed
+        starts = ", ".join(f"{managed.prefix}{SEPARATOR}" for managed in self.members.values())
         known = f"the names here begin with {excerpt(starts, 1000)}" if starts else self._known()
         raise NotFoundError(f"'{excerpt(qualified)}' is no server's SERVER__NAME; {known}")
 
     def _known(self) -> str:
         return f"the host has {excerpt(', '.join(self.members), 1000) or 'none'}"
 
-    def visible(self) -> dict[str, Member]:
+    def visible(self) -> dict[str, ManagedServer]:
         """The newest member of each name."""
-        return {member.name: member for member in self.departing} | self.members
+        return {managed.name: managed for managed in self.departing} | self.members
 
-    def _publish(self, member: Member) -> None:
+    def _publish(self, managed: ManagedServer) -> None:
         self.changed.unpark_all()
         if (
             self.watchers
-            and (self.members.get(member.name) or self.visible().get(member.name)) is member
+            and (self.members.get(managed.name) or self.visible().get(managed.name)) is managed
         ):
-            status = member.status()
+            status = managed.status()
             for watcher in self.watchers:
                 watcher._add(status)
-        if member.gone.is_set() and member in self.departing:
-            self.departing.remove(member)
+        if managed.gone.is_set() and managed in self.departing:
+            self.departing.remove(managed)
 
     def _check_prefixes(self, names: list[str]) -> None:
         owners: dict[str, str] = {}
@@ -100,24 +100,24 @@ class Roster:
         self._admit(name, config)
 
     def _admit(self, name: str, config: ServerConfig) -> None:
-        kind = LiveMember if config._refusal() is None else Member
-        self.members[name] = member = kind(name, config, self.settings, self._publish)
+        kind = LiveServer if config._refusal() is None else ManagedServer
+        self.members[name] = managed = kind(name, config, self.settings, self._publish)
         # A renamed server is the same server, and may hold the same locks.
         before = [
             m.gone for m in self.departing if m.name == name or m.config.target == config.target
         ]
         # Whoever adds a server lends it no context variables.
-        self._context.run(self._nursery.start_soon, member.run, before)
+        self._context.run(self._nursery.start_soon, managed.run, before)
         if not self.settings.lazy:
-            member.start()
-        member.announce()
+            managed.start()
+        managed.announce()
 
     @trio.lowlevel.enable_ki_protection
     def remove(self, name: str) -> None:
         self.check_open()
-        if (member := self.members.pop(name, None)) is not None and not member.gone.is_set():
-            self.departing.append(member)
-            member.leave()
+        if (managed := self.members.pop(name, None)) is not None and not managed.gone.is_set():
+            self.departing.append(managed)
+            managed.leave()
 
     @trio.lowlevel.enable_ki_protection
     def replace_all(self, servers: Servers) -> None:
@@ -129,8 +129,8 @@ class Roster:
             )
         configs = {name: as_config(name, server) for name, server in servers.items()}
         self._check_prefixes(list(configs))
-        for name, member in list(self.members.items()):
-            if name not in configs or not member.adopt(configs[name]):
+        for name, managed in list(self.members.items()):
+            if name not in configs or not managed.adopt(configs[name]):
                 self.remove(name)
         for name, config in configs.items():
             if name not in self.members:
@@ -141,6 +141,6 @@ class Roster:
     def close(self) -> list[trio.Event]:
         """Tell every server to stop, all at once, and return what to wait for."""
         self.closed = True
-        for member in self.members.values():
-            member.leave()
-        return [member.gone for member in (*self.departing, *self.members.values())]
+        for managed in self.members.values():
+            managed.leave()
+        return [managed.gone for managed in (*self.departing, *self.members.values())]

@@ -14,14 +14,14 @@ from .._errors import AuthError, ConnectionLostError, McpError, ProtocolError
 from .._os.sockets import describe
 from .._text import public_url
 from .._transports.client.base import NeverRanError, NotTheServersFaultError
-from .address_scopes import Zone, addresses_of, zone_of
+from .address_scopes import AddressScope, address_scope_of, addresses_of
 from .pool import Pool
 from .routes import origin_of
 
 #: Keys of ``httpx.Request.extensions``. We set the first two on the request that a flow is given.
-CARRIER = "mcp_trio.carrier"
+FETCHER = "mcp_trio.carrier"
 BACKGROUND = "mcp_trio.background"  # nobody waits for it, so it must trouble no person
-ERRAND = "mcp_trio.errand"  # "guarded", or "trusted" if the user chose where it goes
+AUTH_REQUEST = "mcp_trio.errand"  # "guarded", or "trusted" if the user chose where it goes
 
 ERRAND_TIMEOUT = 30
 MAX_ERRAND_BODY = 1024 * 1024
@@ -29,7 +29,7 @@ MAX_ERRAND_BODY = 1024 * 1024
 Flow = AsyncGenerator[httpx.Request, httpx.Response]
 
 
-class Carrier:
+class AuthFetcher:
     def __init__(
         self, server: httpx.URL, headers: Mapping[str, str], pool: Pool, nursery: trio.Nursery
     ) -> None:
@@ -98,7 +98,7 @@ class Carrier:
         headers["connection"] = "close"
         try:
             with trio.move_on_after(ERRAND_TIMEOUT):
-                guarded = errand.extensions[ERRAND] != "trusted"
+                guarded = errand.extensions[AUTH_REQUEST] != "trusted"
                 addresses = await self._permitted_addresses(url) if guarded else None
                 with await self._pool.send(
                     errand.method,
@@ -120,23 +120,24 @@ class Carrier:
 
     async def _permitted_addresses(self, url: httpx.URL) -> list[str] | None:
         """Return the only addresses to dial, so that no second look-up can give another answer."""
-        if (nearest := await self._server_zone()) is Zone.LOOPBACK:
+        if (nearest := await self._server_zone()) is AddressScope.LOOPBACK:
             return None
         _, host, port = origin_of(url)
         proxied = self._pool.is_proxied(url)  # then it is the proxy that resolves names
         addresses = [host] if proxied else await addresses_of(host, port)
-        if permitted := [address for address in addresses if zone_of(address) >= nearest]:
+        if permitted := [address for address in addresses if address_scope_of(address) >= nearest]:
             return None if proxied else permitted
         raise AuthError(
             f"refused {public_url(str(url))}: a server with a {nearest!s} address points to a"
-            f" {zone_of(addresses[0])!s} one; if that is its authorization server, name the issuer"
+            f" {address_scope_of(addresses[0])!s} one;"
+            " if that is its authorization server, name the issuer"
         )
 
-    async def _server_zone(self) -> Zone:
+    async def _server_zone(self) -> AddressScope:
         _, host, port = origin = origin_of(self.server)
         if (zone := self._pool.zones.get(origin)) is not None:
             return zone
         if not self._pool.is_proxied(self.server):
             with suppress(OSError, UnicodeError):
-                return max(map(zone_of, await addresses_of(host, port)))
-        return zone_of(host)
+                return max(map(address_scope_of, await addresses_of(host, port)))
+        return address_scope_of(host)

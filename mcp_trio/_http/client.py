@@ -12,7 +12,7 @@ from .._text import excerpt, public_url
 from .._transports.client.base import NeverRanError
 from .._transports.client.settings import Settings
 from .._version import __version__
-from .auth_fetcher import BACKGROUND, CARRIER, ERRAND, Carrier
+from .auth_fetcher import AUTH_REQUEST, BACKGROUND, FETCHER, AuthFetcher
 from .pool import Pool, fields_of, unfit_for_http
 from .reply import Reply
 from .routes import basic_credentials, origin_of
@@ -37,7 +37,7 @@ def same_origin_url(base: httpx.URL, reference: str) -> httpx.URL:
     raise ValueError(f"another origin, {excerpt(public_url(str(url)))}")
 
 
-class Agent:
+class HttpClient:
     """Plain requests build no httpx objects, which would cost more than the rest of a call."""
 
     def __init__(self, target: WebTarget, nursery: trio.Nursery, settings: Settings) -> None:
@@ -58,7 +58,7 @@ class Agent:
         if url.userinfo:
             self._headers["authorization"] = basic_credentials(url)
         self._headers.update((name.lower(), value) for name, value in target.headers.items())
-        self.carrier = Carrier(self.url, self._headers, self.pool, nursery)
+        self.fetcher = AuthFetcher(self.url, self._headers, self.pool, nursery)
         #: Set, and replaced, when auth has turned a refusal into a success.
         self.admitted = trio.Event()
 
@@ -120,7 +120,7 @@ class Agent:
 
         if self._auth is None:
             return await self._follow(request, send_once, reply)
-        request.extensions.update({CARRIER: self.carrier, BACKGROUND: background})
+        request.extensions.update({FETCHER: self.fetcher, BACKGROUND: background})
         return await self._authenticate(self._auth, request, send_once)
 
     async def _authenticate(self, auth: httpx.Auth, request: httpx.Request, send: Sender) -> Reply:
@@ -129,9 +129,9 @@ class Agent:
             async with aclosing(auth.async_auth_flow(request)) as flow:
                 request = await anext(flow)
                 for _ in range(MAX_AUTH_REQUESTS):
-                    if ERRAND in request.extensions:
+                    if AUTH_REQUEST in request.extensions:
                         try:
-                            request = await self.carrier.answer(flow, request)
+                            request = await self.fetcher.answer(flow, request)
                         except StopAsyncIteration:
                             assert reply is not None  # a refusal, and buffered
                             return reply

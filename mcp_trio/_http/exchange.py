@@ -35,7 +35,7 @@ class Exchange(abc.ABC):
 
     @abc.abstractmethod
     async def read_some(self, deadline: float) -> bytes:
-        """Return the next piece of the body, or ``b""`` at its end. Raises `Refusal`."""
+        """Return the next piece of the body, or ``b""`` at its end. Raises `Rejection`."""
 
     @abc.abstractmethod
     async def respond(self, status: int, headers: Headers, body: bytes = b"") -> None:
@@ -50,7 +50,7 @@ class Exchange(abc.ABC):
         """Send more of that response."""
 
 
-class Refusal(Exception):  # noqa: N818 - `EarlyAnswer` is no error
+class Rejection(Exception):  # noqa: N818 - `EarlyAnswer` is no error
     """Ends a request before it reaches a handler."""
 
     def __init__(
@@ -70,12 +70,12 @@ class Refusal(Exception):  # noqa: N818 - `EarlyAnswer` is no error
         await exchange.respond(self.status, self.headers, self.body)
 
 
-class EarlyAnswer(Refusal):
+class EarlyAnswer(Rejection):
     """A success that is no business of the endpoint's: metadata, or a CORS preflight."""
 
     def __init__(self, status: int, headers: Headers, body: bytes = b"") -> None:
         self.status, self.headers, self.body = status, dict(headers), body
 
 
-def too_slow() -> Refusal:
-    return Refusal(408, "the request did not arrive in time")
+def too_slow() -> Rejection:
+    return Rejection(408, "the request did not arrive in time")

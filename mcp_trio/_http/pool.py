@@ -12,7 +12,7 @@ from .._os.sockets import Connection, describe
 from .._targets import WebTarget
 from .._transports.client.base import NeverRanError, NotTheServersFaultError
 from .._wire import http1
-from .address_scopes import Zone, zone_of
+from .address_scopes import AddressScope, address_scope_of
 from .client_connection import HttpConnection
 from .reply import Reply
 from .routes import Origin, Route, origin_of
@@ -48,7 +48,7 @@ class Pool:
 
     def __init__(self, target: WebTarget, nursery: trio.Nursery, connect_timeout: float) -> None:
         #: For each origin, the most distant of the addresses at which we have really found it.
-        self.zones: dict[Origin, Zone] = {}
+        self.zones: dict[Origin, AddressScope] = {}
         self._target = target
         self._nursery = nursery
         self._connect_timeout = connect_timeout
@@ -125,9 +125,9 @@ class Pool:
         raise NeverRanError(f"no connection within connect_timeout ({self._connect_timeout:g} s)")
 
     def _note_zone(self, origin: Origin, connection: Connection) -> None:
-        zone = Zone.PUBLIC
+        zone = AddressScope.PUBLIC
         with suppress(OSError):  # the peer has reset it already
-            zone = zone_of(connection.plain.open_socket().getpeername()[0])
+            zone = address_scope_of(connection.plain.open_socket().getpeername()[0])
         self.zones[origin] = max(zone, self.zones.get(origin, zone))
 
     async def _connect(

@@ -9,13 +9,13 @@ import h11
 import trio
 
 from .._os.sockets import Connection
-from .._rpc.running import Service
+from .._rpc.running import RunningServer
 from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._transports.channel import BROKEN
 from .._transports.server.endpoint import Endpoint
 from .._wire import http1
-from .exchange import Exchange, Headers, Refusal, too_slow
+from .exchange import Exchange, Headers, Rejection, too_slow
 
 _MAX_HEAD = 64 * 1024
 _READ_AHEAD = 256 * 1024
@@ -33,11 +33,11 @@ def _new_reader() -> h11.Connection:
 class HttpConnection(Exchange):
     """It is the `Exchange` of one request after another."""
 
-    def __init__(self, stream: Connection, service: Service) -> None:
+    def __init__(self, stream: Connection, running: RunningServer) -> None:
         self.keep_alive = True
         self.headers, self.reply_headers = {}, {}
         self._stream = stream
-        self._service = service
+        self._running = running
         self._http = _new_reader()
         self._head = b""
         self._is_old = False  # HTTP/1.0, which has neither chunks nor keep-alive
@@ -55,11 +55,11 @@ class HttpConnection(Exchange):
                 raise too_slow()
         except h11.RemoteProtocolError as error:
             status = error.error_status_hint
-            raise Refusal(status, f"this is not HTTP: {excerpt(str(error), 40)}") from None
+            raise Rejection(status, f"this is not HTTP: {excerpt(str(error), 40)}") from None
         return event
 
     async def read_head(self, timeout: float) -> bool:  # noqa: ASYNC109
-        """Return false if the client has left instead. Raises `Refusal`."""
+        """Return false if the client has left instead. Raises `Rejection`."""
         self.method, self.reply_headers = "", {}
         request = await self._next_event(trio.current_time() + timeout)
         if not isinstance(request, h11.Request):
@@ -76,7 +76,7 @@ class HttpConnection(Exchange):
         if self._is_old or "close" in self.headers.get("connection", "").lower():
             self.keep_alive = False
         if "transfer-encoding" in self.headers and "content-length" in self.headers:
-            raise Refusal(400, "a request has Content-Length or Transfer-Encoding, not both")
+            raise Rejection(400, "a request has Content-Length or Transfer-Encoding, not both")
         return True
 
     async def read_some(self, deadline: float) -> bytes:
@@ -90,7 +90,7 @@ class HttpConnection(Exchange):
         if self._http.their_state is h11.SEND_BODY:
             with suppress(h11.RemoteProtocolError):
                 self._http.next_event()  # the end of a request that has no body
-        if self._http.their_state not in _RECEIVED or self._service.draining.is_set():
+        if self._http.their_state not in _RECEIVED or self._running.draining.is_set():
             self.keep_alive = False
         fields = [*headers.items(), *self.reply_headers.items()]
         if not self.keep_alive:
@@ -130,8 +130,8 @@ class HttpConnection(Exchange):
 class _WatchedConnection(HttpConnection):
     """A second task always reads it, and so sees at once when the client leaves."""
 
-    def __init__(self, stream: Connection, service: Service) -> None:
-        super().__init__(stream, service)
+    def __init__(self, stream: Connection, running: RunningServer) -> None:
+        super().__init__(stream, running)
         self.lifetime = trio.CancelScope()
         self._unread = 0
         self._discarding = False
@@ -181,7 +181,7 @@ class _WatchedConnection(HttpConnection):
         following, self._http, self._responded = self._http.trailing_data[0], _new_reader(), False
         if following:
             self._http.receive_data(following)
-        return not self._service.draining.is_set()
+        return not self._running.draining.is_set()
 
     async def wait_for_request(self, timeout: float) -> bool:  # noqa: ASYNC109
         if self._http.trailing_data[0]:
@@ -194,8 +194,8 @@ class _WatchedConnection(HttpConnection):
 
 
 class HttpServer:
-    def __init__(self, service: Service, endpoint: Endpoint) -> None:
-        self._service = service
+    def __init__(self, running: RunningServer, endpoint: Endpoint) -> None:
+        self._running = running
         self._endpoint = endpoint
         #: Connections that wait for a request, oldest first, and since when if they have had one.
         self._idle: dict[_WatchedConnection, float] = {}
@@ -214,9 +214,9 @@ class HttpServer:
 
     @trio.lowlevel.enable_ki_protection
     async def serve(self, stream: Connection) -> None:
-        if self._service.draining.is_set() and stream.plain.is_quiet():
+        if self._running.draining.is_set() and stream.plain.is_quiet():
             return
-        connection = _WatchedConnection(stream, self._service)
+        connection = _WatchedConnection(stream, self._running)
         async with open_scope() as nursery:
             nursery.start_soon(connection.watch)
             with connection.lifetime:
@@ -224,13 +224,13 @@ class HttpServer:
                 await connection.linger()
 
     async def _serve_requests(self, connection: _WatchedConnection) -> None:
-        limits = self._service.limits
+        limits = self._running.limits
         used = False
         while not used or connection.start_next_cycle():
             self._idle[connection] = trio.current_time() if used else math.inf
             try:
-                patience = limits.idle_timeout if used else limits.header_timeout
-                if not await connection.wait_for_request(patience):
+                timeout = limits.idle_timeout if used else limits.header_timeout
+                if not await connection.wait_for_request(timeout):
                     return connection.lifetime.cancel()
             finally:
                 del self._idle[connection]
@@ -240,8 +240,8 @@ class HttpServer:
             try:
                 if not await connection.read_head(limits.header_timeout):
                     return None
-            except Refusal as refusal:
+            except Rejection as rejection:
                 connection.keep_alive = False
-                return await refusal.send(connection)
+                return await rejection.send(connection)
             await self._endpoint.handle(connection)
         return None

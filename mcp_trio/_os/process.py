@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from .._errors import ConnectError
-from .._scopes.nurseries import open_scope, wait_for_farewell
+from .._scopes.nurseries import open_scope, wait_for_close
 from .._targets import Shutdown, Stdio
 from .launch import Launch, prepare
 from .stderr import StderrCapture
@@ -132,7 +132,7 @@ async def _run_in(scope: trio.CancelScope, job: Callable[[], Awaitable[None]]) -
 async def _climb_ladder(tree: Tree, gone: trio.Event, waits: Shutdown, *, hurry: bool) -> None:
     for step, normal, cancelled in zip(Step, waits.normal, waits.cancelled, strict=True):
         try:
-            await wait_for_farewell(gone, cancelled if hurry else normal, cancelled)
+            await wait_for_close(gone, cancelled if hurry else normal, cancelled)
         except trio.Cancelled:  # raised again once teardown is complete
             hurry = True
         if gone.is_set():

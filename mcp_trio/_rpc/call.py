@@ -12,14 +12,14 @@ from .._wire.jsonrpc import INVALID_PARAMS, Json, Notification, Request, Respons
 from .identity import Identity
 
 if TYPE_CHECKING:
-    from .running import Service
+    from .running import RunningServer
 
 _M = TypeVar("_M", bound=types.Model)
 
 LOG_LEVELS: tuple[str, ...] = get_args(types.LoggingLevel)
 
 
-class Outlet(Protocol):
+class Responder(Protocol):
     """Where the messages about a request go."""
 
     async def send(self, frame: bytes) -> bool:
@@ -44,23 +44,23 @@ class Peer:
 
 @attrs.define
 class Call:
-    service: "Service"
+    running: "RunningServer"
     request: Request
     peer: Peer
     identity: Identity | None
-    outlet: Outlet
+    responder: Responder
     #: What the client has answered so far, by key.
     answers: Json = attrs.Factory(dict)
     progress: float | None = None
     #: Replied to or cancelled, after which nothing more may be sent.
     over: bool = False
     #: Whether it should end soon; and how to tell it so, if it would never end by itself.
-    winding_up: bool = False
-    wind_up: Callable[[], None] | None = None
+    draining: bool = False
+    drain: Callable[[], None] | None = None
 
     async def notify(self, method: str, params: Json) -> None:
         if not self.over:
-            await self.outlet.send(jsonrpc.encode(Notification(method, params)))
+            await self.responder.send(jsonrpc.encode(Notification(method, params)))
 
 
 def invalid_params(problem: str, data: object = None) -> RemoteError:

@@ -12,7 +12,7 @@ from .call import invalid_params
 MAX_WATCHED_URIS = 10_000
 
 
-class Feed:
+class ChangeSubscription:
     """A change that is still waiting absorbs its repeats, so a slow listener costs nothing."""
 
     def __init__(self, methods: Iterable[str]) -> None:

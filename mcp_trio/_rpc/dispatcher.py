@@ -22,9 +22,9 @@ from .._wire.jsonrpc import (
     Response,
 )
 from .._wire.methods import CANCELLED
-from .call import Call, Outlet
+from .call import Call, Responder
 from .identity import Identity
-from .running import Service
+from .running import RunningServer
 
 UNAVAILABLE = -31503  # refused before it ran; outside the range that the protocol reserves
 
@@ -32,75 +32,77 @@ _EARLY_CANCELS = 1024
 _EARLY_CANCEL_LIFE = 10
 
 
-class Conversation:
+class Dispatcher:
     """Taking in a message never waits, so the order of a client's messages is kept."""
 
-    def __init__(self, service: Service, nursery: trio.Nursery, *, ordered: bool = True) -> None:
+    def __init__(
+        self, running: RunningServer, nursery: trio.Nursery, *, ordered: bool = True
+    ) -> None:
         """Unless ``ordered``, a cancel notice may overtake its request."""
         self.session: Session | None = None
-        self.running: dict[Id, tuple[Call, trio.CancelScope]] = {}
-        self._service = service
+        self.calls: dict[Id, tuple[Call, trio.CancelScope]] = {}
+        self._running = running
         self._nursery = nursery
         self._early_cancels: dict[Id, float] | None = None if ordered else {}
         self._refusal: str | None = None
         self._idle = trio.lowlevel.ParkingLot()
 
     def receive(
-        self, parsed: Message | list[Message], outlet: Outlet, identity: Identity | None
+        self, parsed: Message | list[Message], responder: Responder, identity: Identity | None
     ) -> None:
-        """Calls ``outlet.reply`` exactly once, now or later."""
+        """Calls ``responder.reply`` exactly once, now or later."""
         if type(parsed) is Request:
             try:
-                self._begin(parsed, outlet, identity)
+                self._begin(parsed, responder, identity)
             except RemoteError as error:
-                outlet.reply(Response(parsed.id, error))
+                responder.reply(Response(parsed.id, error))
         elif isinstance(parsed, list):
-            self._receive_batch(parsed, outlet, identity)
+            self._receive_batch(parsed, responder, identity)
         elif isinstance(parsed, Invalid):
-            outlet.reply(parsed.reply())
+            responder.reply(parsed.reply())
         else:
             if isinstance(parsed, Notification) and parsed.method == CANCELLED:
                 self.cancel(parsed.params.get("requestId"))
             elif isinstance(parsed, Response) and self.session is not None:
                 self.session.take_answer(parsed)
-            outlet.reply(None)
+            responder.reply(None)
 
     def _receive_batch(
-        self, messages: list[Message], outlet: Outlet, identity: Identity | None
+        self, messages: list[Message], responder: Responder, identity: Identity | None
     ) -> None:
         if self.session is None or not self.session.takes_batches:
-            return outlet.reply(Invalid("this revision has no batches").reply())
-        if len(messages) > (limit := self._service.limits.max_handlers):
-            return outlet.reply(Invalid(f"a batch may have {limit:,} messages").reply())
-        batch = _Batch(outlet, len(messages))
+            return responder.reply(Invalid("this revision has no batches").reply())
+        if len(messages) > (limit := self._running.limits.max_handlers):
+            return responder.reply(Invalid(f"a batch may have {limit:,} messages").reply())
+        batch = _Batch(responder, len(messages))
         for message in messages:
             self.receive(message, batch, identity)
         return None
 
-    def _begin(self, request: Request, outlet: Outlet, identity: Identity | None) -> None:
-        service = self._service
+    def _begin(self, request: Request, responder: Responder, identity: Identity | None) -> None:
+        running = self._running
         serve: Callable[[Call], Awaitable[Json]]
-        if request.id in self.running:
+        if request.id in self.calls:
             raise RemoteError(INVALID_REQUEST, "a request with this id is still running")
         if self._refusal is not None:
             raise RemoteError(UNAVAILABLE, self._refusal)
         if stateless.is_stateless(request):
             peer, serve = stateless.peer_of(request), stateless.serve
         elif (result := self._answer_at_once(request)) is not None:
-            return outlet.reply(Response(request.id, result))
+            return responder.reply(Response(request.id, result))
         elif self.session is None:
             peer, serve = stateless.peer_of(request), stateless.serve  # says what is missing
         else:
             peer, serve = self.session.peer, self.session.serve
         if self._early_cancels and self._early_cancels.pop(request.id, 0) > trio.current_time():
-            return outlet.reply(None)
-        if service.handlers >= service.limits.max_handlers:
-            limit = f"max_handlers ({service.limits.max_handlers:,})"
+            return responder.reply(None)
+        if running.handlers >= running.limits.max_handlers:
+            limit = f"max_handlers ({running.limits.max_handlers:,})"
             raise RemoteError(UNAVAILABLE, f"the server is at {limit}; try again later")
-        call, scope = Call(service, request, peer, identity, outlet), trio.CancelScope()
+        call, scope = Call(running, request, peer, identity, responder), trio.CancelScope()
         self._nursery.start_soon(self._run, call, scope, serve, name=request.method[:100])
-        self.running[request.id] = call, scope
-        service.handlers += 1
+        self.calls[request.id] = call, scope
+        running.handlers += 1
         return None
 
     def _answer_at_once(self, request: Request) -> Json | None:
@@ -109,7 +111,7 @@ class Conversation:
         if self.session is not None:
             return self.session.answer_at_once(request)
         if request.method == "initialize":
-            self.session = Session(self._service, request)
+            self.session = Session(self._running, request)
             return self.session.greeting()
         return None
 
@@ -130,23 +132,23 @@ class Conversation:
             else:
                 outcome = RemoteError(INTERNAL_ERROR, report(call, failure))
         finally:
-            self._service.handler_ended()
+            self._running.handler_ended()
             self._end(call, None if outcome is None else Response(call.request.id, outcome))
 
     def _end(self, call: Call, response: Response | None) -> None:
         if not call.over:
             call.over = True
-            del self.running[call.request.id]
-            call.outlet.reply(response)
-            if self._idle and not self.running:
+            del self.calls[call.request.id]
+            call.responder.reply(response)
+            if self._idle and not self.calls:
                 self._idle.unpark_all()
 
     def cancel(self, request_id: object) -> None:
         if not isinstance(request_id, int | str):
             return
-        if running := self.running.get(request_id):
-            running[1].cancel()
-            self._end(running[0], None)
+        if calls := self.calls.get(request_id):
+            calls[1].cancel()
+            self._end(calls[0], None)
         elif (early := self._early_cancels) is not None and len(str(request_id)) < 200:
             early[request_id] = trio.current_time() + _EARLY_CANCEL_LIFE
             if len(early) > _EARLY_CANCELS:
@@ -154,52 +156,52 @@ class Conversation:
 
     def cancel_all(self) -> None:
         self._refusal = "the session has ended"
-        for request_id in list(self.running):
+        for request_id in list(self.calls):
             self.cancel(request_id)
 
-    def wind_up(self, reason: str) -> None:
+    def drain(self, reason: str) -> None:
         """Refuse new requests, and end those that would never end by themselves."""
         self._refusal = reason
         if self.session is not None:
-            self.session.wind_up()
-        for call, _ in self.running.values():
-            call.winding_up = True
-            if call.wind_up is not None:
-                call.wind_up()
+            self.session.drain()
+        for call, _ in self.calls.values():
+            call.draining = True
+            if call.drain is not None:
+                call.drain()
 
     async def wait_idle(self) -> None:
-        while self.running:
+        while self.calls:
             await self._idle.park()
 
 
 class _Batch:
-    def __init__(self, outlet: Outlet, size: int) -> None:
-        self._outlet = outlet
+    def __init__(self, responder: Responder, size: int) -> None:
+        self._responder = responder
         self._open = size
         self._responses: list[Response] = []
 
     async def send(self, frame: bytes) -> bool:
-        return await self._outlet.send(frame)
+        return await self._responder.send(frame)
 
     def send_nowait(self, frame: bytes) -> None:
-        self._outlet.send_nowait(frame)
+        self._responder.send_nowait(frame)
 
     def reply(self, response: Response | list[Response] | None) -> None:
         if isinstance(response, Response):
             self._responses.append(response)
         self._open -= 1
         if not self._open:
-            self._outlet.reply(self._responses or None)
+            self._responder.reply(self._responses or None)
 
 
-def encode_reply(reply: Response | list[Response], service: Service) -> bytes:
+def encode_reply(reply: Response | list[Response], running: RunningServer) -> bytes:
     """A result that cannot be sent becomes an error, so that its caller still gets an outcome."""
     if isinstance(reply, list):
-        return b"[%s]" % b",".join(encode_reply(response, service) for response in reply)
+        return b"[%s]" % b",".join(encode_reply(response, running) for response in reply)
     try:
         frame = jsonrpc.encode(reply)
-        if len(frame) > MAX_MESSAGE_SIZE and len(frame) > service.limits.max_message_size:
-            raise too_large(max(MAX_MESSAGE_SIZE, service.limits.max_message_size))
+        if len(frame) > MAX_MESSAGE_SIZE and len(frame) > running.limits.max_message_size:
+            raise too_large(max(MAX_MESSAGE_SIZE, running.limits.max_message_size))
     except (TypeError, ValueError) as error:
         problem = RemoteError(INTERNAL_ERROR, f"the result cannot be sent: {error}")
         return jsonrpc.encode(Response(reply.id, problem))

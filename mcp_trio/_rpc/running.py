@@ -9,13 +9,13 @@ import trio
 
 from .._scopes.nurseries import open_scope
 from .._server.rates import RateLimit
-from .changes import Feed
+from .changes import ChangeSubscription
 
 if TYPE_CHECKING:
     from .._server.server import Server
 
 
-class Service:
+class RunningServer:
     nursery: trio.Nursery
 
     def __init__(self, server: "Server", *, local: bool) -> None:
@@ -30,7 +30,7 @@ class Service:
         self.connections = 0
         self.sessions = 0
         self.handlers = 0
-        self.feeds: set[Feed] = set()
+        self.subscriptions: set[ChangeSubscription] = set()
         self.draining = trio.Event()
         self.ended = trio.Event()
         self._on_drain: set[Callable[[], None]] = set()
@@ -42,8 +42,8 @@ class Service:
     def announce(self, method: str, uri: str | None) -> None:
         """Offer a change to each listener. Any thread may call this."""
         if self._runs_here():
-            for feed in self.feeds:
-                feed.offer(method, uri)
+            for changes in self.subscriptions:
+                changes.offer(method, uri)
         else:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(self.announce, method, uri, idempotent=True)
@@ -85,12 +85,12 @@ class Service:
             self._on_drain.discard(callback)
 
     @contextmanager
-    def feeding(self, feed: Feed) -> Iterator[None]:
-        self.feeds.add(feed)
+    def subscribed(self, changes: ChangeSubscription) -> Iterator[None]:
+        self.subscriptions.add(changes)
         try:
             yield
         finally:
-            self.feeds.discard(feed)
+            self.subscriptions.discard(changes)
 
     def connection_ended(self) -> None:
         self.connections -= 1
@@ -108,17 +108,17 @@ class Service:
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
-async def open_service(server: "Server", *, local: bool) -> AsyncIterator[Service]:
+async def open_running_server(server: "Server", *, local: bool) -> AsyncIterator[RunningServer]:
     """The lifespan outlives every handler. A drain that runs out of time cancels the block."""
-    service = Service(server, local=local)
-    server._services.add(service)
+    running = RunningServer(server, local=local)
+    server._running.add(running)
     try:
         async with server._lifespan(server) if server._lifespan else nullcontext() as value:
-            service.lifespan = value
-            with service._lifetime:
-                async with open_scope() as service.nursery:
-                    yield service
+            running.lifespan = value
+            with running._lifetime:
+                async with open_scope() as running.nursery:
+                    yield running
     finally:
-        server._services.discard(service)
-        service.ended.set()
-        service._end.set_result(None)
+        server._running.discard(running)
+        running.ended.set()
+        running._end.set_result(None)

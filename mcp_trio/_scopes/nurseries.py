@@ -88,7 +88,7 @@ async def open_lingering_scope() -> AsyncIterator[trio.Nursery]:
             shield.cancel()
 
 
-async def wait_for_farewell(done: trio.Event, patience: float, once_cancelled: float) -> None:
+async def wait_for_close(done: trio.Event, patience: float, once_cancelled: float) -> None:
     """Wait for ``done`` during teardown: ``patience`` seconds, cut short by cancellation."""
     deadline = trio.current_time() + patience
     try:

@@ -87,21 +87,21 @@ def _signature(call: Call, key: bytes, payload: str) -> str:
     request = call.request
     salient = {k: v for k, v in request.params.items() if k not in _NOT_PART_OF_THE_REQUEST and v}
     bound = _digest(
-        [call.service.server._info.name, principal(call.identity), request.method, salient]
+        [call.running.server._info.name, principal(call.identity), request.method, salient]
     )
     return hmac.new(key, f"{bound}.{payload}".encode(errors="replace"), "sha256").hexdigest()
 
 
 def seal(call: Call, answered: Json) -> str:
     """Return a ``requestState`` that holds only for this caller and request, and not for long."""
-    state = {"expires": time.time() + call.service.limits.answer_timeout, "answers": answered}
+    state = {"expires": time.time() + call.running.limits.answer_timeout, "answers": answered}
     payload = f"{_STATE_FORMAT}.{base64.urlsafe_b64encode(codec.encode(state)).decode()}"
-    return f"{payload}.{_signature(call, call.service.server._state_key, payload)}"
+    return f"{payload}.{_signature(call, call.running.server._state_key, payload)}"
 
 
 def unseal(call: Call, sealed: object) -> Json:
     payload, _, signature = str(sealed).rpartition(".")
-    expected = _signature(call, call.service.server._state_key, payload)
+    expected = _signature(call, call.running.server._state_key, payload)
     version, _, encoded = payload.partition(".")
     genuine = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
     if not genuine or version != _STATE_FORMAT:

@@ -57,7 +57,7 @@ class Context:
     @property
     def lifespan(self) -> Any:
         """What the server's lifespan yielded."""
-        return self._call.service.lifespan
+        return self._call.running.lifespan
 
     @property
     def identity(self) -> Identity | None:

@@ -27,7 +27,7 @@ def report(call: Call, error: BaseException) -> str:
     params = call.request.params
     subject = excerpt(f"{call.request.method} {params.get('name') or params.get('uri') or ''}")
     log.error("%s failed", subject, exc_info=error)
-    return "internal error" if call.service.server._mask_errors else _describe(error)[:_MAX_TEXT]
+    return "internal error" if call.running.server._mask_errors else _describe(error)[:_MAX_TEXT]
 
 
 def _describe(error: BaseException) -> str:

@@ -5,9 +5,9 @@ import itertools
 import trio
 
 from .._errors import ConnectionLostError, RemoteError
-from .._rpc.call import LOG_LEVELS, Call, Outlet, Peer, invalid_params, read_params
-from .._rpc.changes import Feed
-from .._rpc.running import Service
+from .._rpc.call import LOG_LEVELS, Call, Peer, Responder, invalid_params, read_params
+from .._rpc.changes import ChangeSubscription
+from .._rpc.running import RunningServer
 from .._wire import jsonrpc, methods, revisions
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, Notification, Request, Response
 from .asking import InputNeeded
@@ -22,15 +22,15 @@ _RESOURCE_NOT_FOUND = -32002
 
 
 class Session:
-    def __init__(self, service: Service, initialize: Request) -> None:
+    def __init__(self, running: RunningServer, initialize: Request) -> None:
         """Raises `RemoteError`."""
         params = read_params(methods.InitializeParams, initialize.params)
         known = params.protocol_version in revisions.HANDSHAKE
         revision = params.protocol_version if known else revisions.HANDSHAKE[0]
         declared = usable_capabilities(initialize.params.get("capabilities") or {}, revision)
         self.peer = Peer(revision, initialize.params.get("clientInfo"), declared, "info")
-        self.feed = Feed(methods.LIST_CHANGES)
-        self._service = service
+        self.changes = ChangeSubscription(methods.LIST_CHANGES)
+        self._running = running
         self._ids = itertools.count(1)
         self._asked: dict[int | None, trio.MemorySendChannel[Response]] = {}
         self._can_ask = True
@@ -40,7 +40,7 @@ class Session:
         return self.peer.revision <= "2025-03-26"
 
     def greeting(self) -> Json:
-        server = self._service.server
+        server = self._running.server
         return {
             "protocolVersion": self.peer.revision,
             "capabilities": CAPABILITIES,
@@ -58,9 +58,9 @@ class Session:
                     raise invalid_params(f"the log level must be one of {', '.join(LOG_LEVELS)}")
                 self.peer.log_level = level
             case "resources/subscribe":
-                self.feed.watch(read_params(methods.ResourceParams, request.params).uri)
+                self.changes.watch(read_params(methods.ResourceParams, request.params).uri)
             case "resources/unsubscribe":
-                self.feed.unwatch(read_params(methods.ResourceParams, request.params).uri)
+                self.changes.unwatch(read_params(methods.ResourceParams, request.params).uri)
             case _:
                 return None
         return {}
@@ -88,11 +88,11 @@ class Session:
         )
         assert type(request.id) is int
         self._asked[request.id], replies = trio.open_memory_channel[Response](1)
-        limit = self._service.limits.answer_timeout
+        limit = self._running.limits.answer_timeout
         problem = f"none came within {limit:g} s"
         try:
             with trio.move_on_after(limit):
-                if not (self._can_ask and await call.outlet.send(jsonrpc.encode(request))):
+                if not (self._can_ask and await call.responder.send(jsonrpc.encode(request))):
                     raise RemoteError(
                         INTERNAL_ERROR, f"there is no stream on which to ask {method}"
                     )
@@ -103,21 +103,21 @@ class Session:
         finally:
             if self._asked.pop(request.id, None):  # so that the client stops asking its user
                 withdrawal = Notification(methods.CANCELLED, {"requestId": request.id})
-                call.outlet.send_nowait(jsonrpc.encode(withdrawal))
+                call.responder.send_nowait(jsonrpc.encode(withdrawal))
         raise RemoteError(INTERNAL_ERROR, f"no answer to {method}: {problem}")
 
     def take_answer(self, response: Response) -> None:
         if asker := self._asked.pop(jsonrpc.own_id(response.id), None):
             asker.send_nowait(response)
 
-    def wind_up(self) -> None:
+    def drain(self) -> None:
         """No more answers can come."""
         self._can_ask = False
-        self.feed.close()
+        self.changes.close()
         for request_id in list(self._asked):
             self.take_answer(Response(request_id, ConnectionLostError("the session is ending")))
 
     @trio.lowlevel.enable_ki_protection
-    async def pass_on_changes(self, outlet: Outlet) -> None:
-        while change := await self.feed.next():
-            await outlet.send(jsonrpc.encode(Notification(*change)))
+    async def pass_on_changes(self, responder: Responder) -> None:
+        while change := await self.changes.next():
+            await responder.send(jsonrpc.encode(Notification(*change)))

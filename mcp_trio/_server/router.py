@@ -35,27 +35,27 @@ def _name_and_arguments(call: Call) -> tuple[str, Json]:
 
 async def _call_tool(call: Call) -> Json:
     name, arguments = _name_and_arguments(call)
-    if (tool := call.service.server._tools.get(name)) is None:
+    if (tool := call.running.server._tools.get(name)) is None:
         raise invalid_params(f"no such tool: {excerpt(name)}")
     if tool.scopes and not (
-        call.identity.scopes.issuperset(tool.scopes) if call.identity else call.service.local
+        call.identity.scopes.issuperset(tool.scopes) if call.identity else call.running.local
     ):
         raise missing_scopes(tool.scopes, call.identity)
-    if call.service.rate_limit is not None:
-        call.service.rate_limit.charge(call.identity)
+    if call.running.rate_limit is not None:
+        call.running.rate_limit.charge(call.identity)
     return await tool.call(call, arguments)
 
 
 async def _get_prompt(call: Call) -> Json:
     name, arguments = _name_and_arguments(call)
-    if (prompt := call.service.server._prompts.get(name)) is None:
+    if (prompt := call.running.server._prompts.get(name)) is None:
         raise invalid_params(f"no such prompt: {excerpt(name)}")
     return await prompt.get(call, arguments)
 
 
 async def _read_resource(call: Call) -> Json:
     uri = read_params(methods.ResourceParams, call.request.params).uri
-    server = call.service.server
+    server = call.running.server
     if resource := server._resources.get(uri):
         return await resource.read(call, uri, {})
     misfit = ""
@@ -73,7 +73,7 @@ async def _read_resource(call: Call) -> Json:
 
 def _lister(attribute: str, key: str) -> Method:
     async def list_page(call: Call) -> Json:
-        server = call.service.server
+        server = call.running.server
         catalog: Catalog[Any] = getattr(server, attribute)
         cursor = read_params(methods.ListParams, call.request.params).cursor
         items, following = catalog.page(cursor, server._page_size)

@@ -13,7 +13,7 @@ import trio
 from .. import types
 from .._rpc.identity import scope_names
 from .._rpc.limits import CacheHint, Limits
-from .._rpc.running import Service, open_service
+from .._rpc.running import RunningServer, open_running_server
 from .._schema.dumping import checked_wire
 from .._transports.channel import LineChannel
 from .._transports.memory import InProcess, MemoryStream
@@ -123,7 +123,7 @@ class Server(InProcess):
         self._page_size = page_size
         self._state_key = state_key or secrets.token_bytes(_MIN_KEY_SIZE)
         self._mask_errors = mask_errors
-        self._services: set[Service] = set()
+        self._running: set[RunningServer] = set()
         tools, prompts, resources = (partial(self._announce, name) for name in methods.LIST_CHANGES)
         self._tools = Catalog[ToolHandler]("tool", tools)
         self._prompts = Catalog[PromptHandler]("prompt", prompts)
@@ -293,8 +293,8 @@ class Server(InProcess):
         self._announce(methods.RESOURCE_UPDATED, uri)
 
     def _announce(self, method: str, uri: str | None = None) -> None:
-        for service in list(self._services):
-            service.announce(method, uri)
+        for running in list(self._running):
+            running.announce(method, uri)
 
     @trio.lowlevel.enable_ki_protection
     async def drain(self) -> None:
@@ -303,23 +303,23 @@ class Server(InProcess):
         What still runs after `Limits.drain_timeout` is cancelled. Cancelling this wait does not
         stop the drain. Called from a handler, it uses up that time, since it waits for itself.
         """
-        endings = [service.request_drain() for service in list(self._services)]
+        endings = [running.request_drain() for running in list(self._running)]
         await trio.lowlevel.checkpoint()
         for ended in endings:
             await ended.wait()
 
     def statistics(self) -> ServerStatistics:
         """Return a snapshot, for monitoring."""
-        services = list(self._services)
+        services = list(self._running)
         return ServerStatistics(
-            connections=sum(service.connections for service in services),
-            sessions=sum(service.sessions for service in services),
-            handlers=sum(service.handlers for service in services),
+            connections=sum(running.connections for running in services),
+            sessions=sum(running.sessions for running in services),
+            handlers=sum(running.handlers for running in services),
         )
 
     async def _serve_in_process(self, stream: MemoryStream, ready: trio.Event) -> None:
-        async with open_service(self, local=True) as service:
-            service.connections = 1
+        async with open_running_server(self, local=True) as running:
+            running.connections = 1
             ready.set()
             channel = LineChannel(stream, self._limits.max_message_size)
-            await DuplexConnection(service, channel, grace=0).serve(stream.close)
+            await DuplexConnection(running, channel, grace=0).serve(stream.close)

@@ -12,7 +12,7 @@ from .._os.listeners import listen_tcp, listen_unix
 from .._os.sockets import Connection
 from .._os.stdio import claim_stdio
 from .._rpc.identity import ProtectedResource
-from .._rpc.running import Service, open_service
+from .._rpc.running import RunningServer, open_running_server
 from .._transports.channel import LineChannel
 from .._transports.server.accepting import Listeners, serve_listeners
 from .._transports.server.duplex import SOCKET_GRACE, DuplexConnection
@@ -34,11 +34,11 @@ async def serve_stdio(
         OSError: The process was started without them.
     """
     with claim_stdio() as stream:
-        async with open_service(server, local=True) as service:
-            service.connections = 1
-            channel = LineChannel(stream, service.limits.max_message_size)
+        async with open_running_server(server, local=True) as running:
+            running.connections = 1
+            channel = LineChannel(stream, running.limits.max_message_size)
             task_status.started()
-            await DuplexConnection(service, channel, grace=service.limits.drain_timeout).serve()
+            await DuplexConnection(running, channel, grace=running.limits.drain_timeout).serve()
 
 
 @trio.lowlevel.enable_ki_protection
@@ -79,11 +79,14 @@ async def serve_http(
     from .._transports.server.endpoint import Endpoint
 
     guard = Guard(allowed_hosts, allowed_origins, auth)
-    async with open_service(server, local=False) as service, listen_tcp(host, port) as listeners:
-        http = HttpServer(service, Endpoint(service, guard, path))
-        with service.on_drain(http.close_idle):
+    async with (
+        open_running_server(server, local=False) as running,
+        listen_tcp(host, port) as listeners,
+    ):
+        http = HttpServer(running, Endpoint(running, guard, path))
+        with running.on_drain(http.close_idle):
             await serve_listeners(
-                service, listeners, ssl_context, http.serve, task_status, http.make_room
+                running, listeners, ssl_context, http.serve, task_status, http.make_room
             )
 
 
@@ -106,9 +109,12 @@ async def serve_websocket(
     from .._transports.server.websocket import serve_upgrade
 
     guard = Guard(allowed_hosts, allowed_origins, auth)
-    async with open_service(server, local=False) as service, listen_tcp(host, port) as listeners:
-        serve = partial(serve_upgrade, service, guard)
-        await serve_listeners(service, listeners, ssl_context, serve, task_status)
+    async with (
+        open_running_server(server, local=False) as running,
+        listen_tcp(host, port) as listeners,
+    ):
+        serve = partial(serve_upgrade, running, guard)
+        await serve_listeners(running, listeners, ssl_context, serve, task_status)
 
 
 @trio.lowlevel.enable_ki_protection
@@ -124,9 +130,12 @@ async def serve_tcp(
 
     Its options, its errors and what cancelling it does are as in `serve_http`.
     """
-    async with open_service(server, local=False) as service, listen_tcp(host, port) as listeners:
-        serve = partial(_serve_lines, service)
-        await serve_listeners(service, listeners, ssl_context, serve, task_status)
+    async with (
+        open_running_server(server, local=False) as running,
+        listen_tcp(host, port) as listeners,
+    ):
+        serve = partial(_serve_lines, running)
+        await serve_listeners(running, listeners, ssl_context, serve, task_status)
 
 
 @trio.lowlevel.enable_ki_protection
@@ -145,13 +154,13 @@ async def serve_unix(
     Raises:
         OSError: The path cannot be listened on, as when a live server has it.
     """
-    async with open_service(server, local=True) as service:
+    async with open_running_server(server, local=True) as running:
         with listen_unix(Path(path)) as listeners:
-            serve = partial(_serve_lines, service)
-            await serve_listeners(service, listeners, ssl_context, serve, task_status)
+            serve = partial(_serve_lines, running)
+            await serve_listeners(running, listeners, ssl_context, serve, task_status)
 
 
-async def _serve_lines(service: Service, connection: Connection) -> None:
-    channel = LineChannel(connection, service.limits.max_message_size)
-    duplex = DuplexConnection(service, channel, grace=SOCKET_GRACE, guarded=True)
+async def _serve_lines(running: RunningServer, connection: Connection) -> None:
+    channel = LineChannel(connection, running.limits.max_message_size)
+    duplex = DuplexConnection(running, channel, grace=SOCKET_GRACE, guarded=True)
     await duplex.serve(connection.close)

@@ -4,7 +4,7 @@ import trio
 
 from .._errors import RemoteError
 from .._rpc.call import LOG_LEVELS, Call, Peer, invalid_params, read_params
-from .._rpc.changes import Feed
+from .._rpc.changes import ChangeSubscription
 from .._rpc.identity import seconds_left
 from .._rpc.limits import cache_fields
 from .._text import excerpt
@@ -60,7 +60,7 @@ async def serve(call: Call) -> Json:
             "inputRequests": needed.questions,
             "requestState": seal(call, needed.answered),
         }
-    signature = call.service.server._signature
+    signature = call.running.server._signature
     result["_meta"] = signature | result["_meta"] if "_meta" in result else signature
     return result
 
@@ -72,7 +72,7 @@ def _answers(call: Call) -> Json:
 
 
 async def _discover(call: Call) -> Json:
-    server = call.service.server
+    server = call.running.server
     result = {"supportedVersions": revisions.ALL, "capabilities": CAPABILITIES}
     advice = {"instructions": server._instructions} if server._instructions else {}
     return result | advice | cache_fields(server._cache)
@@ -81,20 +81,22 @@ async def _discover(call: Call) -> Json:
 async def _listen(call: Call) -> Json:
     wanted = read_params(methods.ListenParams, call.request.params).notifications
     wanted.extra, wanted.meta = {}, None
-    feed = Feed(name for name, (field, _) in methods.LIST_CHANGES.items() if getattr(wanted, field))
+    changes = ChangeSubscription(
+        name for name, (field, _) in methods.LIST_CHANGES.items() if getattr(wanted, field)
+    )
     for uri in wanted.resource_subscriptions or ():
-        feed.watch(uri)
+        changes.watch(uri)
     agreed = {kind: value for kind, value in wanted.to_wire().items() if value}
     tag = {"_meta": {revisions.SUBSCRIPTION_ID: call.request.id}}
-    call.wind_up = feed.close
-    service = call.service
+    call.drain = changes.close
+    running = call.running
     with (
-        service.feeding(feed),
-        service.on_drain(feed.close),
+        running.subscribed(changes),
+        running.on_drain(changes.close),
         trio.move_on_after(seconds_left(call.identity)),
     ):
         await call.notify(methods.ACKNOWLEDGED, {"notifications": agreed, **tag})
-        while not call.winding_up and (change := await feed.next()):
+        while not call.draining and (change := await changes.next()):
             await call.notify(change[0], change[1] | tag)
     return tag
 

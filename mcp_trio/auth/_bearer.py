@@ -17,7 +17,7 @@ from ._account import Account
 from ._challenge import Challenge, read_challenge, scope_list
 from ._discovery import Authority, Known, discover, same_issuer
 from ._grant import Grant
-from ._requests import Errands
+from ._requests import AuthRequests
 from ._steps import Flow, Steps, as_flow
 from ._store import Store
 
@@ -30,7 +30,7 @@ _PROBATION = 60  # seconds in which the refusal of a brand-new token leads to no
 class Attempt:
     """What has been tried for one request, so that nothing is tried for ever."""
 
-    errands: Errands
+    errands: AuthRequests
     account: Account
     known: Known
     token: str | None = None
@@ -69,7 +69,7 @@ class BearerAuth(httpx.Auth, abc.ABC):
     def _can_renew(self, grant: Grant) -> bool: ...
 
     @abc.abstractmethod
-    def _renew(self, errands: Errands, grant: Grant) -> Steps[Grant]:
+    def _renew(self, errands: AuthRequests, grant: Grant) -> Steps[Grant]:
         """Get a new access token without a person. Return a grant without one if that is over."""
 
     @abc.abstractmethod
@@ -85,7 +85,7 @@ class BearerAuth(httpx.Auth, abc.ABC):
         return as_flow(self._send(request))
 
     def _begin(self, request: httpx.Request) -> Attempt:
-        errands = Errands.of(request)
+        errands = AuthRequests.of(request)
         if (account := self._accounts.get(errands.server)) is None:
             account = self._accounts[errands.server] = Account(
                 self._store, errands.server, client_id=self._client_id, issuer=self._known.issuer
@@ -121,7 +121,7 @@ class BearerAuth(httpx.Auth, abc.ABC):
             with account.turn.taken():
                 if not (yield from self._recover(attempt, challenge)):
                     break
-        if attempt.errands.carrier is None:  # httpx would return the reply to our last errand
+        if attempt.errands.fetcher is None:  # httpx would return the reply to our last errand
             raise AuthError(f"HTTP {response.status_code}: the server refused every token")
 
     def _renew_ahead(self, attempt: Attempt, grant: Grant) -> Steps[None]:

@@ -9,7 +9,7 @@ from .._errors import check_type
 from ._bearer import Attempt, BearerAuth
 from ._discovery import Authority, Known
 from ._grant import Grant, Registration
-from ._requests import Errands
+from ._requests import AuthRequests
 from ._steps import Steps
 from ._store import MemoryStore
 from ._tokens import auth_method, request_tokens
@@ -59,7 +59,7 @@ class ClientCredentials(BearerAuth):
     def _can_renew(self, grant: Grant) -> bool:
         return True
 
-    def _renew(self, errands: Errands, grant: Grant) -> Steps[Grant]:
+    def _renew(self, errands: AuthRequests, grant: Grant) -> Steps[Grant]:
         form = {"grant_type": "client_credentials"}
         if grant.scopes:
             form["scope"] = " ".join(grant.scopes)

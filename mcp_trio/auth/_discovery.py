@@ -9,7 +9,7 @@ from .._errors import AuthError, check_type
 from .._text import excerpt
 from . import _urls
 from ._challenge import Challenge, scope_list
-from ._requests import Errands, Json, json_of, list_in, text_in
+from ._requests import AuthRequests, Json, json_of, list_in, text_in
 from ._steps import Steps
 
 
@@ -69,13 +69,13 @@ class Known:
     def _endpoints(self) -> Json:
         return {name: url for name, url in self.fields.items() if name.endswith("_endpoint")}
 
-    def trust(self, errands: Errands) -> Errands:
+    def trust(self, errands: AuthRequests) -> AuthRequests:
         named = tuple(str(httpx.URL(url)) for url in self._endpoints().values())
         return errands.trusting(bool(self.issuer or self.metadata_url), named)
 
 
 def discover(
-    errands: Errands, challenge: Challenge, known: Known, preferred: str | None
+    errands: AuthRequests, challenge: Challenge, known: Known, preferred: str | None
 ) -> Steps[Authority]:
     """Find the authorization server. Of several, choose ``preferred`` if it is one."""
     server = errands.server
@@ -129,7 +129,7 @@ def _defaults(issuer: str) -> Json:
     }
 
 
-def _metadata_of(errands: Errands, issuer: str) -> Steps[Json | None]:
+def _metadata_of(errands: AuthRequests, issuer: str) -> Steps[Json | None]:
     url = errands.check(issuer, "authorization server")
     places = [
         *_well_known(url, "oauth-authorization-server"),
@@ -153,7 +153,9 @@ def _well_known(url: httpx.URL, name: str, *, at_root_too: bool = False) -> list
     return [root + path.rstrip("/"), *([root + path, root] if at_root_too else [])]
 
 
-def _first(errands: Errands, places: Iterable[str], role: str, field: str) -> Steps[Json | None]:
+def _first(
+    errands: AuthRequests, places: Iterable[str], role: str, field: str
+) -> Steps[Json | None]:
     """Return the first document that has ``field``, or None if there surely is none."""
     outage = None
     for place in dict.fromkeys(places):

@@ -11,7 +11,7 @@ import httpx
 import trio
 
 from .._errors import AuthError, HttpStatusError, McpError
-from .._http.client import Agent
+from .._http.client import HttpClient
 from .._log import log
 from .._scopes.nurseries import open_scope
 from .._targets import Http
@@ -124,8 +124,8 @@ class KeySource:
             target = attrs.evolve(target, proxy=False)
         try:
             async with open_scope() as nursery:
-                agent = Agent(target, nursery, _SETTINGS)
-                with await agent.send("GET", {"accept": "application/json"}) as reply:
+                http = HttpClient(target, nursery, _SETTINGS)
+                with await http.send("GET", {"accept": "application/json"}) as reply:
                     body = await reply.read(_MAX_DOCUMENT) if reply.ok else b""
         except HttpStatusError as error:  # such as a redirect to a login page elsewhere
             if optional:

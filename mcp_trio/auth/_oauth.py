@@ -23,7 +23,7 @@ from ._discovery import Authority, Known
 from ._grant import Grant, Registration
 from ._redirect import OnLogin, Redirect, check_redirect_uri, code_in
 from ._registration import register
-from ._requests import Errands, run_errands
+from ._requests import AuthRequests, run_auth_requests
 from ._steps import Steps
 from ._store import FileStore, MemoryStore
 from ._tokens import GrantRefusedError, auth_method, request_tokens, revoke
@@ -123,7 +123,7 @@ class OAuth(BearerAuth):
             ConnectError: The server or its authorization server could not be reached.
         """
         web = _web_target(target)
-        await run_errands(web, lambda request: self._log_in(request, isinstance(web, Http)))
+        await run_auth_requests(web, lambda request: self._log_in(request, isinstance(web, Http)))
 
     async def logout(self, target: Http | Sse | WebSocket | str) -> bool:
         """Remove the tokens for a server from the store, and return whether there were any.
@@ -135,7 +135,9 @@ class OAuth(BearerAuth):
             AuthError: The store is damaged, or cannot be written.
         """
         removed: list[Grant] = []
-        await run_errands(_web_target(target), lambda request: self._log_out(request, removed))
+        await run_auth_requests(
+            _web_target(target), lambda request: self._log_out(request, removed)
+        )
         return any(grant.access_token or grant.refresh_token for grant in removed)
 
     def _log_in(self, request: httpx.Request, streamable: bool) -> Steps[None]:
@@ -175,7 +177,7 @@ class OAuth(BearerAuth):
     def _can_renew(self, grant: Grant) -> bool:
         return grant.refresh_token is not None
 
-    def _renew(self, errands: Errands, grant: Grant) -> Steps[Grant]:
+    def _renew(self, errands: AuthRequests, grant: Grant) -> Steps[Grant]:
         if self._secret is not None:  # it may have been changed since the login
             grant = attrs.evolve(
                 grant, client=attrs.evolve(grant.client, client_secret=self._secret)

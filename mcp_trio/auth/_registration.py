@@ -10,7 +10,7 @@ from .._version import __version__
 from . import _urls
 from ._discovery import Authority
 from ._grant import Registration
-from ._requests import Errands, describe_refusal, json_of, text_in
+from ._requests import AuthRequests, describe_refusal, json_of, text_in
 from ._steps import Steps
 from ._tokens import auth_method
 
@@ -18,7 +18,11 @@ _METHODS = ("none", "client_secret_basic", "client_secret_post")
 
 
 def register(
-    errands: Errands, authority: Authority, name: str, redirect_uri: str, scopes: tuple[str, ...]
+    errands: AuthRequests,
+    authority: Authority,
+    name: str,
+    redirect_uri: str,
+    scopes: tuple[str, ...],
 ) -> Steps[Registration]:
     issuer = excerpt(authority.issuer)
     if (endpoint := authority.endpoint("registration")) is None:

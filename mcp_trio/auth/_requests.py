@@ -11,8 +11,8 @@ import httpx
 
 from .._client.options import Options
 from .._errors import AuthError, ConnectError, ConnectionLostError
-from .._http.auth_fetcher import BACKGROUND, CARRIER, ERRAND, Carrier
-from .._http.client import Agent
+from .._http.auth_fetcher import AUTH_REQUEST, BACKGROUND, FETCHER, AuthFetcher
+from .._http.client import HttpClient
 from .._scopes.nurseries import open_scope
 from .._targets import WebTarget
 from .._text import excerpt
@@ -26,11 +26,11 @@ _MAX_REDIRECTS = 5
 
 
 @attrs.frozen
-class Errands:
+class AuthRequests:
     """The way out for one request's flow. Under a plain httpx client there is no carrier."""
 
     server: httpx.URL
-    carrier: Carrier | None
+    fetcher: AuthFetcher | None
     #: Whether somebody waits for the request, and so may be asked to log in.
     attended: bool
     #: Whether the user named whom we talk to, so that no server's metadata has steered us there.
@@ -39,13 +39,13 @@ class Errands:
     named: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, request: httpx.Request) -> "Errands":
-        carrier: Carrier | None = request.extensions.get(CARRIER)
-        url = carrier.server if carrier else request.url
+    def of(cls, request: httpx.Request) -> "AuthRequests":
+        fetcher: AuthFetcher | None = request.extensions.get(FETCHER)
+        url = fetcher.server if fetcher else request.url
         attended = not request.extensions.get(BACKGROUND)
-        return cls(url.copy_with(userinfo=b"", fragment=None), carrier, attended)
+        return cls(url.copy_with(userinfo=b"", fragment=None), fetcher, attended)
 
-    def trusting(self, trusted: bool, named: tuple[str, ...] = ()) -> "Errands":
+    def trusting(self, trusted: bool, named: tuple[str, ...] = ()) -> "AuthRequests":
         return attrs.evolve(self, trusted=trusted, named=named)
 
     def _trusts(self, url: object) -> bool:
@@ -57,20 +57,20 @@ class Errands:
 
     def vet(self, url: httpx.URL) -> Steps[None]:
         """Check the address of a URL that a browser will visit in our stead."""
-        if self.carrier is not None and not self._trusts(str(url)):
-            yield partial(self.carrier.vet, url)
+        if self.fetcher is not None and not self._trusts(str(url)):
+            yield partial(self.fetcher.vet, url)
 
     def to_the_end(self, steps: Steps[None]) -> Steps[None]:
         """Run steps that must not stop halfway just because their caller is cancelled."""
-        if self.carrier is None:
+        if self.fetcher is None:
             yield from steps
         else:
-            yield partial(self.carrier.run_to_end, as_flow(steps))
+            yield partial(self.fetcher.run_to_end, as_flow(steps))
 
     def send(self, method: str, url: object, role: str, **content: Any) -> Steps[httpx.Response]:
         target = self.check(url, role)
         headers = {"accept": "application/json", **content.pop("headers", {})}
-        marks = {ERRAND: "trusted" if self._trusts(url) else "guarded"}
+        marks = {AUTH_REQUEST: "trusted" if self._trusts(url) else "guarded"}
         for _ in range(_MAX_REDIRECTS + 1):
             response: httpx.Response = yield httpx.Request(
                 method, target, headers=headers, extensions=marks, **content
@@ -82,13 +82,15 @@ class Errands:
         raise AuthError(f"the {role} redirects more than {_MAX_REDIRECTS} times")
 
 
-async def run_errands(target: WebTarget, steps: Callable[[httpx.Request], Steps[None]]) -> None:
+async def run_auth_requests(
+    target: WebTarget, steps: Callable[[httpx.Request], Steps[None]]
+) -> None:
     """Run errands as if for a request to ``target``, over connections of their own."""
     async with open_scope() as nursery:
-        agent = Agent(target, nursery, Options().transport_settings())
-        request = httpx.Request("GET", agent.url, extensions={CARRIER: agent.carrier})
+        http = HttpClient(target, nursery, Options().transport_settings())
+        request = httpx.Request("GET", http.url, extensions={FETCHER: http.fetcher})
         try:
-            await agent.carrier.run(as_flow(steps(request)))
+            await http.fetcher.run(as_flow(steps(request)))
         except ConnectionLostError as error:
             raise ConnectError(error.reason) from error.__cause__
 

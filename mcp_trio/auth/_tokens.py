@@ -14,7 +14,7 @@ from .._text import excerpt
 from . import _urls
 from ._challenge import scope_list
 from ._grant import Grant, Registration
-from ._requests import Errands, describe_refusal, json_of, text_in
+from ._requests import AuthRequests, describe_refusal, json_of, text_in
 from ._steps import Steps
 
 _MAX_MARGIN = 30  # seconds before its expiry at which a token is renewed
@@ -34,7 +34,7 @@ def auth_method(secret: str | None, offered: tuple[str, ...]) -> str:
     return "client_secret_post" if only_post else "client_secret_basic"
 
 
-def request_tokens(errands: Errands, grant: Grant, form: Mapping[str, str]) -> Steps[Grant]:
+def request_tokens(errands: AuthRequests, grant: Grant, form: Mapping[str, str]) -> Steps[Grant]:
     """Return ``grant`` with the tokens that ``form`` is exchanged for."""
     asked_at = time.time()
     form = {**form, "resource": grant.resource}
@@ -69,7 +69,7 @@ def _seconds(value: object) -> float | None:
     return seconds if 0 < seconds < 1e12 else None
 
 
-def revoke(errands: Errands, grant: Grant) -> Steps[None]:
+def revoke(errands: AuthRequests, grant: Grant) -> Steps[None]:
     """Ask the issuer to end a grant (RFC 7009), if it offers that."""
     for hint in ("refresh_token", "access_token"):
         if (token := getattr(grant, hint)) and (url := grant.revocation_endpoint):
@@ -81,7 +81,7 @@ def revoke(errands: Errands, grant: Grant) -> Steps[None]:
 
 
 def _post(
-    errands: Errands, url: str, role: str, client: Registration, form: Mapping[str, str]
+    errands: AuthRequests, url: str, role: str, client: Registration, form: Mapping[str, str]
 ) -> Steps[tuple[httpx.Response, str]]:
     """Return the response, and what to say if it is a refusal."""
     form, headers, basic = {**form, "client_id": client.client_id}, {}, None

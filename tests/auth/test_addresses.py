@@ -9,10 +9,10 @@ import trio
 import mcp_trio
 from mcp_trio import AuthError, ConnectError
 from mcp_trio._http import routes
-from mcp_trio._http.address_scopes import Zone, zone_of
+from mcp_trio._http.address_scopes import AddressScope, address_scope_of
 from mcp_trio.auth import OAuth, _urls
 from mcp_trio.auth._challenge import Challenge
-from mcp_trio.auth._requests import Errands, run_errands
+from mcp_trio.auth._requests import AuthRequests, run_auth_requests
 
 PUBLIC, PRIVATE, LINK_LOCAL, LOOPBACK = "11.0.0.1", "10.0.0.1", "169.254.0.1", "127.0.0.1"
 
@@ -20,14 +20,25 @@ PUBLIC, PRIVATE, LINK_LOCAL, LOOPBACK = "11.0.0.1", "10.0.0.1", "169.254.0.1", "
 @pytest.mark.parametrize(
     ("zone", "hosts"),
     [
-        (Zone.LOOPBACK, "127.9.0.1 ::1 0.0.0.0 :: ::ffff:127.0.0.1 0x7f.1 2130706433 a.LocalHost."),
-        (Zone.LINK_LOCAL, "169.254.0.1 fe80::1 fe80::1%eth0 64:ff9b::a9fe:1"),
-        (Zone.PRIVATE, "10.0.0.1 172.16.0.1 192.168.0.1 100.64.0.1 fd00::1 2002:a00:1:: 224.0.0.1"),
-        (Zone.PUBLIC, "11.0.0.1 2a00::1 ::ffff:11.0.0.1 64:ff9b::b00:1 localhost.example.com"),
+        (
+            AddressScope.LOOPBACK,
+            "127.9.0.1 ::1 0.0.0.0 :: ::ffff:127.0.0.1 0x7f.1 2130706433 a.LocalHost.",
+        ),
+        (AddressScope.LINK_LOCAL, "169.254.0.1 fe80::1 fe80::1%eth0 64:ff9b::a9fe:1"),
+        (
+            AddressScope.PRIVATE,
+            "10.0.0.1 172.16.0.1 192.168.0.1 100.64.0.1 fd00::1 2002:a00:1:: 224.0.0.1",
+        ),
+        (
+            AddressScope.PUBLIC,
+            "11.0.0.1 2a00::1 ::ffff:11.0.0.1 64:ff9b::b00:1 localhost.example.com",
+        ),
     ],
 )
 def test_every_spelling_of_an_address_is_judged_alike(zone, hosts):
-    assert {host: zone_of(host) for host in hosts.split()} == dict.fromkeys(hosts.split(), zone)
+    assert {host: address_scope_of(host) for host in hosts.split()} == dict.fromkeys(
+        hosts.split(), zone
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,9 +82,9 @@ async def network(monkeypatch):
 
 async def fetch(url, *, trusted=False, **options):
     def steps(request):
-        yield from Errands.of(request).trusting(trusted).send("GET", url, "metadata")
+        yield from AuthRequests.of(request).trusting(trusted).send("GET", url, "metadata")
 
-    await run_errands(mcp_trio.Http("https://mcp.invalid/mcp", **options), steps)
+    await run_auth_requests(mcp_trio.Http("https://mcp.invalid/mcp", **options), steps)
 
 
 @pytest.mark.parametrize(
@@ -121,16 +132,16 @@ async def test_no_login_begins_for_a_remote_server_without_tls(network):
         yield from auth._discover(auth._begin(request), Challenge())
 
     with pytest.raises(AuthError, match="OAuth needs https"):
-        await run_errands(mcp_trio.Http("http://mcp.invalid/mcp"), steps)
+        await run_auth_requests(mcp_trio.Http("http://mcp.invalid/mcp"), steps)
     assert not network.dialled
 
 
 async def test_the_browser_is_held_to_the_same_rule(network):
     network.names = {"mcp.invalid": [PUBLIC], "auth.invalid": [PRIVATE]}
     with pytest.raises(AuthError, match="points to a private"):
-        await run_errands(
+        await run_auth_requests(
             mcp_trio.Http("https://mcp.invalid/mcp"),
-            lambda request: Errands.of(request).vet(httpx.URL("https://auth.invalid/")),
+            lambda request: AuthRequests.of(request).vet(httpx.URL("https://auth.invalid/")),
         )
 
 

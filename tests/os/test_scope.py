@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from mcp_trio._scopes.nurseries import open_lingering_scope, open_scope, wait_for_farewell
+from mcp_trio._scopes.nurseries import open_lingering_scope, open_scope, wait_for_close
 from mcp_trio.testing import assert_no_leaks, cancel_sweep
 
 either_scope = pytest.mark.parametrize("scope", [open_scope, open_lingering_scope])
@@ -97,7 +97,7 @@ async def test_a_lingering_task_works_on_through_teardown(autojump_clock):
     with trio.move_on_after(1) as outside:
         async with open_lingering_scope() as nursery:
             nursery.start_soon(reply)
-            await wait_for_farewell(done, 10, 5)
+            await wait_for_close(done, 10, 5)
     assert done.is_set()
     assert outside.cancelled_caught
 
@@ -107,5 +107,5 @@ async def test_a_farewell_is_bounded_and_cut_short_by_cancellation(
     autojump_clock, cancel_at, waited
 ):
     with trio.move_on_at(cancel_at) as outside:
-        await wait_for_farewell(trio.Event(), 10, 2)
+        await wait_for_close(trio.Event(), 10, 2)
     assert (trio.current_time(), outside.cancelled_caught) == (waited, cancel_at < 10)

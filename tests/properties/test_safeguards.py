@@ -6,11 +6,11 @@ from contextvars import copy_context
 import pytest
 import trio
 
-from mcp_trio._client import supervisor as link
-from mcp_trio._host import managed_server as member
+from mcp_trio._client import supervisor
+from mcp_trio._host import managed_server
 from mcp_trio._http import client_connection as connection
 from mcp_trio._os import listeners, process
-from mcp_trio._rpc import dispatcher as conversation
+from mcp_trio._rpc import dispatcher
 from mcp_trio._scopes import nurseries as scope
 from mcp_trio._transports.client import multiplexer as duplex
 from mcp_trio._transports.client import opening, sessions
@@ -21,7 +21,7 @@ from .search import search
 from .worlds import SimulatedWorld
 
 _close_connection = connection.HttpConnection.close
-_run_member = member.Member.run
+_run_member = managed_server.ManagedServer.run
 
 
 def nothing(*arguments):
@@ -98,7 +98,7 @@ SAFEGUARDS = {
         "cancel-reaches-server",
     ),
     "cancelling a handler": (
-        (conversation.Conversation, "cancel", nothing),
+        (dispatcher.Dispatcher, "cancel", nothing),
         pair,
         "http",
         "cancel-reaches-server server-at-rest",
@@ -110,7 +110,7 @@ SAFEGUARDS = {
         "server-at-rest",
     ),
     "ending a question": (
-        (link.Link, "until_finished", nullcontext),
+        (supervisor.Supervisor, "until_finished", nullcontext),
         pair,
         "in-process",
         "close-ends-calls",
@@ -122,7 +122,7 @@ SAFEGUARDS = {
         "nothing-left child-gone-at-close",
     ),
     "waiting for a predecessor": (
-        (member.Member, "run", run_at_once),
+        (managed_server.ManagedServer, "run", run_at_once),
         host,
         "stdio",
         "one-generation",
@@ -134,18 +134,23 @@ SAFEGUARDS = {
         "nothing-left one-generation",
     ),
     "shielding the farewell": (
-        (sessions, "wait_for_farewell", wait_unless_cancelled),
+        (sessions, "wait_for_close", wait_unless_cancelled),
         pair,
         "http",
         "server-at-rest",
     ),
     "hurrying once cancelled": (
-        (process, "wait_for_farewell", wait_in_spite_of_cancellation),
+        (process, "wait_for_close", wait_in_spite_of_cancellation),
         host,
         "stdio",
         "prompt-teardown",
     ),
-    "joining tasks": ((link, "open_scope", open_unjoined_scope), client, "tcp", "nothing-left"),
+    "joining tasks": (
+        (supervisor, "open_scope", open_unjoined_scope),
+        client,
+        "tcp",
+        "nothing-left",
+    ),
 }
 
 

@@ -16,7 +16,7 @@ _MAX_VALUES = 100  # the protocol's limit
 
 async def complete(call: Call) -> Json:
     params = read_params(methods.CompleteParams, call.request.params)
-    server, ref, argument = call.service.server, params.ref, params.argument
+    server, ref, argument = call.running.server, params.ref, params.argument
     if isinstance(ref, types.PromptReference):
         owner = ref.name
         function = prompt.function if (prompt := server._prompts.get(owner)) else None

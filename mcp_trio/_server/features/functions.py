@@ -135,7 +135,7 @@ class Function:
             return await self._function(**keywords)
         # In a list, since Trio refuses a coroutine, which a plain wrapper of one returns.
         [value] = await trio.to_thread.run_sync(
-            lambda: [self._function(**keywords)], limiter=call.service.threads
+            lambda: [self._function(**keywords)], limiter=call.running.threads
         )
         return await value if inspect.iscoroutine(value) else value
 

@@ -58,7 +58,7 @@ class Transport(abc.ABC):
 
     child: "Child | None" = None
     #: Whether parts of a request travel in HTTP headers too.
-    mirrors_headers = False
+    uses_headers = False
     #: Whether it can carry only the revisions that begin with a handshake.
     needs_handshake = False
 

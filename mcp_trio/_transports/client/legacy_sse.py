@@ -11,7 +11,7 @@ import httpx
 import trio
 
 from ..._errors import HttpStatusError, McpError, ProtocolError
-from ..._http.client import Agent, same_origin_url
+from ..._http.client import HttpClient, same_origin_url
 from ..._http.reply import Reply
 from ..._log import log
 from ..._scopes.deadlines import Deadline
@@ -54,13 +54,13 @@ class _Post:
 
 class SseChannel(Channel):
     def __init__(
-        self, agent: Agent, reply: Reply, parser: EventParser, nursery: trio.Nursery
+        self, http: HttpClient, reply: Reply, parser: EventParser, nursery: trio.Nursery
     ) -> None:
         #: Gets the id of the request, if it was one.
         self.on_refused: Callable[[int | None, McpError], None] = lambda request_id, error: None
         #: A POST runs in its caller's context, so that a login stops the caller's clocks.
         self.callers: dict[Id, Context] = {}
-        self._agent = agent
+        self._http = http
         self._reply = reply
         self._nursery = nursery
         self._parser = parser
@@ -71,7 +71,7 @@ class SseChannel(Channel):
 
     async def find_endpoint(self) -> None:
         self._endpoint = await self._read_endpoint()
-        self.notices = Notices(self._agent, self._nursery, self._endpoint)
+        self.notices = Notices(self._http, self._nursery, self._endpoint)
 
     async def _read_endpoint(self) -> httpx.URL:
         try:
@@ -80,7 +80,7 @@ class SseChannel(Channel):
                 for event in self._early:
                     if event.name == b"endpoint":
                         link = event.data.decode(errors="replace").strip()
-                        return same_origin_url(self._agent.url, link)
+                        return same_origin_url(self._http.url, link)
         except LimitError as error:
             raise ProtocolError(str(error)) from None
         except ValueError as error:
@@ -158,7 +158,7 @@ class SseChannel(Channel):
     ) -> None:
         unasked = request_id is None and not frame.startswith(_NOTIFICATION)  # an answer
         try:
-            with await self._agent.send(
+            with await self._http.send(
                 "POST",
                 _HEADERS,
                 frame,
@@ -210,13 +210,13 @@ class SseTransport(Multiplexer):
 @asynccontextmanager
 async def open_sse(target: Sse, settings: Settings) -> AsyncIterator[Transport]:
     async with open_scope() as nursery:
-        agent = Agent(target, nursery, settings)
-        with await agent.send("GET", {"accept": "text/event-stream"}) as reply:
+        http = HttpClient(target, nursery, settings)
+        with await http.send("GET", {"accept": "text/event-stream"}) as reply:
             if not reply.ok:
                 raise await reply.refusal()
             if not reply.is_event_stream:
                 raise HttpStatusError(f"HTTP {reply.status}, but no event stream", reply.status)
-            channel = SseChannel(agent, reply, EventParser(settings.max_message_size), nursery)
+            channel = SseChannel(http, reply, EventParser(settings.max_message_size), nursery)
             await channel.find_endpoint()
             async with running(SseTransport(channel)) as transport:
                 yield transport

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_BACKLOG = 10_000  # notifications that one call may leave unread
 _MAX_BACKLOG_BYTES = 64 * 1024 * 1024
-_LAST_WORDS = 0.25  # seconds to read on after a write fails, and to write on before closing
+_CLOSING_TIMEOUT = 0.25  # seconds to read on after a write fails, and to write on before closing
 # The first must not be cancelled; an old server may choke on a notice before its handshake.
 _OPENING_METHODS = ("initialize", "server/discover")
 
@@ -135,7 +135,9 @@ class Multiplexer(Transport):
         try:
             await self._outbox.run()
         except BROKEN as error:
-            await trio.sleep(_LAST_WORDS)  # replies and the exit status may still be on their way
+            await trio.sleep(
+                _CLOSING_TIMEOUT
+            )  # replies and the exit status may still be on their way
             self.end(f"could not write to the server: {error}", error)
 
     def _deliver_all(self, frames: list[bytes]) -> None:
@@ -219,5 +221,5 @@ async def running(multiplexer: Multiplexer) -> AsyncIterator[Multiplexer]:
             yield multiplexer
         finally:
             multiplexer.end("the client closed the connection")
-        with trio.move_on_after(_LAST_WORDS):
+        with trio.move_on_after(_CLOSING_TIMEOUT):
             await multiplexer._outbox.drain()

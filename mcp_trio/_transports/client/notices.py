@@ -8,7 +8,7 @@ import httpx
 import trio
 
 from ..._errors import McpError
-from ..._http.client import Agent
+from ..._http.client import HttpClient
 from ..._log import log
 
 NOTICE_TIMEOUT = 2
@@ -20,9 +20,11 @@ MAX_WAITING = 100_000
 class Notices:
     """Each has a short deadline of its own, and its failure troubles no call."""
 
-    def __init__(self, agent: Agent, nursery: trio.Nursery, url: httpx.URL | None = None) -> None:
+    def __init__(
+        self, http: HttpClient, nursery: trio.Nursery, url: httpx.URL | None = None
+    ) -> None:
         self._url = url
-        self._agent = agent
+        self._http = http
         self._nursery = nursery
         self._waiting: deque[tuple[Mapping[str, str], bytes, float]] = deque(maxlen=MAX_WAITING)
         self._senders = 0
@@ -56,7 +58,7 @@ class Notices:
 
         with trio.move_on_after(SEND_TIMEOUT) as scope:
             try:
-                reply = await self._agent.send(
+                reply = await self._http.send(
                     method, headers, body, url=self._url, on_sending=start_clock, background=True
                 )
                 reply.finish()

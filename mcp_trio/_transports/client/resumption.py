@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import trio
 
 from ..._errors import AuthError, ConnectionLostError, HttpStatusError, McpError
-from ..._http.client import Agent
+from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._log import log
 from ..._wire import headers as mcp_headers
@@ -25,8 +25,8 @@ Session = dict[str, str]
 
 
 class ResumingHttp(StreamableHttp):
-    def __init__(self, agent: Agent, settings: Settings) -> None:
-        super().__init__(agent, settings)
+    def __init__(self, http: HttpClient, settings: Settings) -> None:
+        super().__init__(http, settings)
         self._session: Session = {}
 
     async def _open(
@@ -41,7 +41,7 @@ class ResumingHttp(StreamableHttp):
         background: bool = False,
     ) -> Reply:
         try:
-            reply = await self._agent.send(
+            reply = await self._http.send(
                 "POST" if body else "GET",
                 {**headers, **session},
                 body,
@@ -129,7 +129,7 @@ class ResumingHttp(StreamableHttp):
         self, session: Session, events: EventParser, tried: trio.Event
     ) -> Reply | None:
         for failures in range(self._settings.max_errors):
-            admitted = self._agent.admitted
+            admitted = self._http.admitted
             try:
                 reply = await self._get(session, events, counted=False)
             except AuthError as error:
@@ -187,7 +187,7 @@ class ResumingHttp(StreamableHttp):
             except McpError as error:
                 last = error
                 # A new connection would start a login that nobody asked for. The next call will.
-                failures += not (isinstance(error, AuthError) and self._agent.has_auth)
+                failures += not (isinstance(error, AuthError) and self._http.has_auth)
         self.end(f"could not open the GET stream again: {last}", last)
         return None
 

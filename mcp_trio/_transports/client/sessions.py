@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from ..._errors import ConnectionLostError
-from ..._http.client import Agent
+from ..._http.client import HttpClient
 from ..._scopes.deadlines import Deadline
-from ..._scopes.nurseries import open_lingering_scope, open_scope, wait_for_farewell
+from ..._scopes.nurseries import open_lingering_scope, open_scope, wait_for_close
 from ..._targets import Http
 from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
@@ -21,8 +21,8 @@ from .resumption import ResumingHttp, Session, resume_header
 from .settings import Settings
 from .streamable import POST_HEADERS, stream_ended
 
-_STREAM_PATIENCE = 0.5  # for the head of the GET stream, which some servers hold back
-_HURRIED_FAREWELL = 0.5
+_STREAM_TIMEOUT = 0.5  # for the head of the GET stream, which some servers hold back
+_HURRIED_CLOSE = 0.5
 _MAX_STRAY_PROGRESS = 1000
 #: A cancel notice takes another connection, and is ignored if it overtakes its request. So it
 #: stays this many seconds behind, unless the server has begun to answer.
@@ -32,10 +32,10 @@ _HEAD_START = 0.05
 class SessionHttp(ResumingHttp):
     """Serves both eras, since the probe that tells them apart comes first on one connection."""
 
-    def __init__(self, agent: Agent, settings: Settings, nursery: trio.Nursery) -> None:
-        super().__init__(agent, settings)
+    def __init__(self, http: HttpClient, settings: Settings, nursery: trio.Nursery) -> None:
+        super().__init__(http, settings)
         self._nursery = nursery
-        self._notices = Notices(agent, nursery)
+        self._notices = Notices(http, nursery)
         self._standing_stream = trio.CancelScope()
         #: Requests that the server would go on with, were we only to close their POST.
         self._running: dict[Id, Session] = {}
@@ -140,7 +140,7 @@ class SessionHttp(ResumingHttp):
                 self._stand_by, self._standing_stream, self._session, tried, self._route_progress
             )
             # What a server sends before the stream is open is lost.
-            with trio.move_on_after(_STREAM_PATIENCE):
+            with trio.move_on_after(_STREAM_TIMEOUT):
                 await tried.wait()
 
     async def _route_progress(self, notification: Notification) -> None:
@@ -151,26 +151,26 @@ class SessionHttp(ResumingHttp):
                 sender.send_nowait(notification)
 
     @trio.lowlevel.enable_ki_protection
-    async def _say_farewell(self, done: trio.Event) -> None:
+    async def _close_session(self, done: trio.Event) -> None:
         # Notices first, while the session exists; but none may crowd out the DELETE.
-        with trio.move_on_after(_HURRIED_FAREWELL / 2):
+        with trio.move_on_after(_HURRIED_CLOSE / 2):
             await self._all_left.wait()
             await self._notices.wait_sent()
         if mcp_headers.SESSION_ID in self._session:
             await self._notices.send("DELETE", self._session)
         await self._notices.wait_sent()
-        await self._agent.carrier.wait_idle()  # for a refresh whose token would be lost
+        await self._http.fetcher.wait_idle()  # for a refresh whose token would be lost
         done.set()
 
 
 @asynccontextmanager
 async def open_http(target: Http, settings: Settings) -> AsyncIterator[Transport]:
     async with open_lingering_scope() as nursery:
-        transport = SessionHttp(Agent(target, nursery, settings), settings, nursery)
+        transport = SessionHttp(HttpClient(target, nursery, settings), settings, nursery)
         try:
             yield transport
         finally:
             transport.end("the client closed the connection")
             done = trio.Event()
-            nursery.start_soon(transport._say_farewell, done)
-            await wait_for_farewell(done, NOTICE_TIMEOUT, _HURRIED_FAREWELL)
+            nursery.start_soon(transport._close_session, done)
+            await wait_for_close(done, NOTICE_TIMEOUT, _HURRIED_CLOSE)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import trio
 
 from ..._errors import ConnectionLostError, HttpStatusError, ProtocolError
-from ..._http.client import Agent
+from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._text import excerpt
 from ..._wire import headers as mcp_headers
@@ -24,11 +24,11 @@ POST_HEADERS = {
 
 
 class StreamableHttp(Transport):
-    mirrors_headers = True
+    uses_headers = True
 
-    def __init__(self, agent: Agent, settings: Settings) -> None:
+    def __init__(self, http: HttpClient, settings: Settings) -> None:
         super().__init__()
-        self._agent = agent
+        self._http = http
         self._settings = settings
         self._exchanges: set[trio.CancelScope] = set()
         self._all_left = trio.Event()
@@ -77,7 +77,7 @@ class StreamableHttp(Transport):
         if (name := mcp_headers.name_of(request.method, request.params)) is not None:
             headers[mcp_headers.NAME] = mcp_headers.encode_value(name)
         try:
-            reply = await self._agent.send("POST", headers, body)
+            reply = await self._http.send("POST", headers, body)
         except ConnectionLostError as error:
             raise self._count(error) from error.__cause__
         with reply:

@@ -8,7 +8,7 @@ import trio
 import trio_websocket
 
 from ..._errors import ConnectionLostError, HttpStatusError
-from ..._http.client import Agent
+from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._scopes.nurseries import open_scope
 from ..._targets import WebSocket
@@ -21,7 +21,7 @@ from .settings import Settings
 @asynccontextmanager
 async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator[Transport]:
     async with open_scope() as nursery:
-        agent = Agent(target, nursery, settings)
+        http = HttpClient(target, nursery, settings)
         channel: WebSocketChannel | None = None
 
         async def upgrade(request: httpx.Request) -> Reply:
@@ -40,7 +40,7 @@ async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator
                     **limits,
                 )
 
-            connection = await agent.pool.tunnel_to(request.url)
+            connection = await http.pool.tunnel_to(request.url)
             channel = WebSocketChannel(connection, settings.max_message_size)
             nursery.start_soon(channel.run, handshake)
             await channel.settled.wait()
@@ -50,7 +50,7 @@ async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator
                 return Reply(refusal.status_code, refusal.headers, refusal.body or b"")
             raise ConnectionLostError("the WebSocket handshake broke off") from channel.error
 
-        reply = await agent.send("GET", {}, via=upgrade)
+        reply = await http.send("GET", {}, via=upgrade)
         if reply.ok:
             raise HttpStatusError(f"HTTP {reply.status}, but no WebSocket", reply.status)
         if channel is None or not channel.is_open:

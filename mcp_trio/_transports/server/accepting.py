@@ -8,14 +8,14 @@ import trio
 from ..._log import log
 from ..._os.listeners import accept_forever, close_listeners
 from ..._os.sockets import Connection, PlainConnection, describe, start_tls
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..channel import BROKEN
 
 Listeners = list[trio.SocketListener]
 
 
 async def serve_listeners(
-    service: Service,
+    running: RunningServer,
     listeners: Listeners,
     ssl_context: ssl.SSLContext | None,
     serve: Callable[[Connection], Awaitable[None]],
@@ -23,7 +23,7 @@ async def serve_listeners(
     make_room: Callable[[], object] = lambda: None,
 ) -> None:
     """Return once the service has drained."""
-    limits = service.limits
+    limits = running.limits
     if ssl_context is not None and ssl_context.protocol == ssl.PROTOCOL_TLS_CLIENT:
         raise ValueError("ssl_context is a client's; make it with ssl.Purpose.CLIENT_AUTH")
 
@@ -33,7 +33,7 @@ async def serve_listeners(
             plain.write_timeout = limits.write_timeout
             connection: Connection = plain
             if ssl_context is not None:
-                with trio.fail_after(limits.header_timeout), service.on_drain(plain.close):
+                with trio.fail_after(limits.header_timeout), running.on_drain(plain.close):
                     connection = await start_tls(plain, ssl_context, None)
             await serve(connection)
         except (*BROKEN, trio.TooSlowError) as error:
@@ -42,25 +42,25 @@ async def serve_listeners(
             log.exception("a connection failed")
         finally:
             plain.close()
-            service.connection_ended()
+            running.connection_ended()
 
     def take(plain: PlainConnection) -> None:
-        service.connections += 1
-        service.nursery.start_soon(hold, plain)
+        running.connections += 1
+        running.nursery.start_soon(hold, plain)
 
     @trio.lowlevel.enable_ki_protection
     async def accept(listener: trio.SocketListener) -> None:
         await accept_forever(
             listener,
             take,
-            has_room=lambda: service.connections < limits.max_connections,
+            has_room=lambda: running.connections < limits.max_connections,
             make_room=make_room,
             silence_limit=limits.keep_alive + limits.write_timeout,
         )
 
     for listener in listeners:
-        service.nursery.start_soon(accept, listener)
+        running.nursery.start_soon(accept, listener)
     task_status.started(listeners)
-    await service.draining.wait()
+    await running.draining.wait()
     close_listeners(listeners)
-    await service.wait_idle()
+    await running.wait_idle()

@@ -6,10 +6,10 @@ from typing import Any
 
 import trio
 
-from ..._http.exchange import RETRY_SOON, Exchange, Headers, Refusal, too_slow
+from ..._http.exchange import RETRY_SOON, Exchange, Headers, Rejection, too_slow
 from ..._rpc.dispatcher import UNAVAILABLE
 from ..._rpc.identity import ProtectedResource
-from ..._rpc.running import Service, open_service
+from ..._rpc.running import RunningServer, open_running_server
 from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
 from ..._server.server import Server
@@ -83,8 +83,8 @@ class _AsgiExchange(Exchange):
 
 
 class _App:
-    def __init__(self, service: Service, endpoint: Endpoint) -> None:
-        self._service = service
+    def __init__(self, running: RunningServer, endpoint: Endpoint) -> None:
+        self._running = running
         self._endpoint = endpoint
         self._exchanges: set[_AsgiExchange] = set()
         self._closed = False
@@ -104,17 +104,17 @@ class _App:
         else:
             with suppress(trio.BrokenResourceError):
                 await self._serve(
-                    _AsgiExchange(scope, send, self._service.limits.write_timeout), receive
+                    _AsgiExchange(scope, send, self._running.limits.write_timeout), receive
                 )
 
     @trio.lowlevel.enable_ki_protection
     async def _serve(self, exchange: _AsgiExchange, receive: _Receive) -> None:
-        service = self._service
-        if self._closed or service.connections >= service.limits.max_connections:
+        running = self._running
+        if self._closed or running.connections >= running.limits.max_connections:
             problem = "shutting down" if self._closed else "at max_connections"
-            refusal = Refusal(503, f"the server is {problem}", RETRY_SOON, code=UNAVAILABLE)
-            return await refusal.send(exchange)
-        service.connections += 1
+            rejection = Rejection(503, f"the server is {problem}", RETRY_SOON, code=UNAVAILABLE)
+            return await rejection.send(exchange)
+        running.connections += 1
         self._exchanges.add(exchange)
         try:
             with exchange.lifetime:
@@ -123,9 +123,9 @@ class _App:
                     await self._endpoint.handle(exchange)
         finally:
             self._exchanges.discard(exchange)
-            service.connection_ended()
+            running.connection_ended()
         if self._closed and not exchange.begun:
-            await Refusal(500, "the server stopped; the request may have run").send(exchange)
+            await Rejection(500, "the server stopped; the request may have run").send(exchange)
         return None
 
 
@@ -153,24 +153,24 @@ async def open_asgi_app(
     guard = Guard(allowed_hosts, allowed_origins, auth)
 
     @trio.lowlevel.enable_ki_protection
-    async def hold(task_status: trio.TaskStatus[tuple[Service, _App]]) -> None:
-        async with open_service(server, local=False) as service:
-            app = _App(service, Endpoint(service, guard, path))
+    async def hold(task_status: trio.TaskStatus[tuple[RunningServer, _App]]) -> None:
+        async with open_running_server(server, local=False) as running:
+            app = _App(running, Endpoint(running, guard, path))
             try:
-                task_status.started((service, app))
-                await service.draining.wait()
-                await service.wait_idle()
+                task_status.started((running, app))
+                await running.draining.wait()
+                await running.wait_idle()
             finally:
                 app.close()
-                service.nursery.cancel_scope.cancel()
+                running.nursery.cancel_scope.cancel()
                 with trio.move_on_after(_UNWINDING, shield=True):
-                    await service.wait_idle()  # requests run in the web server's tasks
+                    await running.wait_idle()  # requests run in the web server's tasks
 
     async with open_scope() as nursery:
-        service, app = await nursery.start(hold)
+        running, app = await nursery.start(hold)
         try:
             yield app
-            service.drain(service.limits.drain_timeout)
-            await service.ended.wait()
+            running.drain(running.limits.drain_timeout)
+            await running.ended.wait()
         finally:
             app.close()

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import trio
 
 from ..._log import log
-from ..._rpc.dispatcher import Conversation, encode_reply
+from ..._rpc.dispatcher import Dispatcher, encode_reply
 from ..._rpc.identity import Identity, seconds_left
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
@@ -25,11 +25,11 @@ _FRAME_OVERHEAD = 256
 
 
 class DuplexConnection:
-    """It is the `Outlet` of all its requests."""
+    """It is the `Responder` of all its requests."""
 
     def __init__(
         self,
-        service: Service,
+        running: RunningServer,
         channel: Channel,
         *,
         grace: float,
@@ -40,14 +40,14 @@ class DuplexConnection:
 
         A ``guarded`` connection is a bare socket that anybody may have opened, even a browser.
         """
-        self._service = service
+        self._running = running
         self._channel = channel
         self._grace = grace
         self._identity = identity
         self._guarded = guarded
         self._outbox = Outbox(channel)
         self._unread = 0
-        self._winding_up = trio.Event()
+        self._draining = trio.Event()
         self._lifetime = trio.CancelScope()
         self._announcing = False
         self._cleanup = ExitStack()
@@ -56,50 +56,50 @@ class DuplexConnection:
     async def serve(self, close: Callable[[], object] = lambda: None) -> None:
         """``close`` is called as soon as it is over, before handlers have finished unwinding."""
         async with open_scope() as self._nursery:
-            self._conversation = Conversation(self._service, self._nursery)
+            self._dispatcher = Dispatcher(self._running, self._nursery)
             try:
-                with self._lifetime, self._service.on_drain(self._drain):
+                with self._lifetime, self._running.on_drain(self._drain):
                     self._nursery.start_soon(self._read)
                     self._nursery.start_soon(self._write)
                     with trio.move_on_after(seconds_left(self._identity)) as token:
-                        await self._winding_up.wait()
+                        await self._draining.wait()
                     if token.cancelled_caught:
-                        self._conversation.wind_up("the token has expired; connect again")
-                    await self._conversation.wait_idle()
+                        self._dispatcher.drain("the token has expired; connect again")
+                    await self._dispatcher.wait_idle()
                     await self._outbox.drain()
             finally:
-                self._conversation.cancel_all()
+                self._dispatcher.cancel_all()
                 self._cleanup.close()
                 close()
 
     def _drain(self) -> None:
-        self._wind_up("the server is shutting down", math.inf)
+        self._begin_drain("the server is shutting down", math.inf)
 
-    def _wind_up(self, reason: str, grace: float) -> None:
+    def _begin_drain(self, reason: str, grace: float) -> None:
         self._lifetime.deadline = min(self._lifetime.deadline, trio.current_time() + grace)
-        self._conversation.wind_up(reason)
-        self._winding_up.set()
+        self._dispatcher.drain(reason)
+        self._draining.set()
 
     @trio.lowlevel.enable_ki_protection
     async def _read(self) -> None:
         try:
-            with trio.CancelScope() as patience:
-                await self._read_frames(patience)
+            with trio.CancelScope() as reading:
+                await self._read_frames(reading)
             log.info("closed a connection whose message did not come in time")
             self._lifetime.cancel()
         except trio.EndOfChannel:
-            self._wind_up("the connection is closing", self._grace)
+            self._begin_drain("the connection is closing", self._grace)
         except LimitError as error:  # the rest of that line would be taken for messages
             self.reply(Invalid(str(error)).reply())
-            self._wind_up("the connection is closing", self._grace)
+            self._begin_drain("the connection is closing", self._grace)
         except BROKEN:
             self._lifetime.cancel()
 
-    async def _read_frames(self, patience: trio.CancelScope) -> None:
-        limits, channel = self._service.limits, self._channel
+    async def _read_frames(self, reading: trio.CancelScope) -> None:
+        limits, channel = self._running.limits, self._channel
         stranger, mid_frame = self._guarded, False
         if stranger:
-            patience.relative_deadline = limits.header_timeout
+            reading.relative_deadline = limits.header_timeout
         while True:
             frames = await channel.receive()
             if arrived := bool(frames):
@@ -109,7 +109,7 @@ class DuplexConnection:
             if self._guarded and (arrived or channel.mid_frame != mid_frame):
                 mid_frame = channel.mid_frame
                 waits = limits.body_timeout if mid_frame or stranger else math.inf
-                patience.relative_deadline = waits
+                reading.relative_deadline = waits
 
     async def _deliver_all(self, frames: list[bytes], stranger: bool) -> None:
         for frame in frames:
@@ -127,22 +127,22 @@ class DuplexConnection:
             parsed = jsonrpc.parse(frame)
         except LimitError as error:
             parsed = Invalid(str(error), id=jsonrpc.salvage_request_id(frame))
-        conversation = self._conversation
-        greeted = conversation.session is not None
-        conversation.receive(parsed, self, self._identity)
-        if (session := conversation.session) is None:
+        dispatcher = self._dispatcher
+        greeted = dispatcher.session is not None
+        dispatcher.receive(parsed, self, self._identity)
+        if (session := dispatcher.session) is None:
             return parsed
         if not greeted:
-            self._service.sessions += 1
+            self._running.sessions += 1
             self._cleanup.callback(self._forget_session)
-            self._cleanup.enter_context(self._service.feeding(session.feed))
+            self._cleanup.enter_context(self._running.subscribed(session.changes))
         elif not self._announcing and isinstance(parsed, Notification | jsonrpc.Request | list):
             self._announcing = True  # the client has gone on from the handshake
             self._nursery.start_soon(session.pass_on_changes, self)
         return parsed
 
     def _forget_session(self) -> None:
-        self._service.sessions -= 1
+        self._running.sessions -= 1
 
     @trio.lowlevel.enable_ki_protection
     async def _write(self) -> None:
@@ -163,8 +163,8 @@ class DuplexConnection:
     def send_nowait(self, frame: bytes) -> None:
         self._unread = self._unread + len(frame) + _FRAME_OVERHEAD if self._outbox.congested else 0
         # While other handlers run, their replies may share a system call with this one.
-        self._outbox.put(frame, eager=not self._conversation.running)
+        self._outbox.put(frame, eager=not self._dispatcher.calls)
 
     def reply(self, response: Response | list[Response] | None) -> None:
         if response is not None:
-            self.send_nowait(encode_reply(response, self._service))
+            self.send_nowait(encode_reply(response, self._running))

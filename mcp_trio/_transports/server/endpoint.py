@@ -3,10 +3,10 @@
 import trio
 
 from ..._errors import RemoteError
-from ..._http.exchange import JSON, RETRY_SOON, Exchange, Headers, Refusal
-from ..._rpc.dispatcher import UNAVAILABLE, Conversation
+from ..._http.exchange import JSON, RETRY_SOON, Exchange, Headers, Rejection
+from ..._rpc.dispatcher import UNAVAILABLE, Dispatcher
 from ..._rpc.identity import FORBIDDEN, Identity
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..._server.rates import RATE_LIMITED
 from ..._server.stateless import LISTEN, is_stateless
 from ..._wire import headers as mcp_headers
@@ -15,7 +15,7 @@ from ..._wire.codec import LimitError, too_large
 from ..._wire.jsonrpc import Invalid, Message, Request, Response
 from ..client.base import trace
 from .guard import Guard
-from .header_check import check_mirrors
+from .header_check import check_headers
 from .replies import ReplyStream
 from .resumption import EVENT_ID
 from .sessions import HttpSession, Sessions
@@ -30,20 +30,20 @@ _STATELESS_STATUS = {
 
 
 class Endpoint:
-    def __init__(self, service: Service, guard: Guard, path: str) -> None:
+    def __init__(self, running: RunningServer, guard: Guard, path: str) -> None:
         if not path.startswith("/"):
             raise ValueError(f"path must begin with a slash: {path!r}")
-        self._service = service
+        self._running = running
         self._guard = guard
         self._path = path.rstrip("/")
-        self._sessions = Sessions(service)
+        self._sessions = Sessions(running)
 
     async def handle(self, exchange: Exchange) -> None:
         try:
             identity = await self._guard.admit(exchange)
             path = exchange.path.rstrip("/")
             if path != self._path and path != exchange.root_path + self._path:
-                raise Refusal(404, f"the endpoint is at {exchange.root_path + self._path or '/'}")
+                raise Rejection(404, f"the endpoint is at {exchange.root_path + self._path or '/'}")
             if exchange.method == "POST":
                 await self._post(exchange, identity)
             elif exchange.method in ("GET", "DELETE") and (
@@ -52,18 +52,18 @@ class Endpoint:
                 await self._get_or_delete(exchange, identity)
             else:
                 problem = "POST a message here; GET and DELETE need a session"
-                raise Refusal(405, problem, {"allow": "GET, POST, DELETE"})
-        except Refusal as refusal:
-            await refusal.send(exchange)
+                raise Rejection(405, problem, {"allow": "GET, POST, DELETE"})
+        except Rejection as rejection:
+            await rejection.send(exchange)
 
     async def _post(self, exchange: Exchange, identity: Identity | None) -> None:
         headers = exchange.headers
         # A web page can send other types without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "the Content-Type must be application/json")
+            raise Rejection(415, "the Content-Type must be application/json")
         parsed = await self._read_message(exchange)
         if isinstance(parsed, Request) and is_stateless(parsed):
-            check_mirrors(self._service, parsed, headers)
+            check_headers(self._running, parsed, headers)
             await self._serve_stateless(exchange, parsed, identity)
         elif isinstance(parsed, Request) and parsed.method == "initialize":
             await self._initialize(exchange, parsed, identity)
@@ -74,7 +74,7 @@ class Endpoint:
         ):
             await exchange.respond(202, {})  # it defines none that would concern us
         else:
-            raise Refusal(
+            raise Rejection(
                 400,
                 f"a request needs {revisions.PROTOCOL_VERSION} in _meta, or an Mcp-Session-Id",
                 code=jsonrpc.INVALID_PARAMS,
@@ -82,7 +82,7 @@ class Endpoint:
             )
 
     async def _read_message(self, exchange: Exchange) -> Message | list[Message]:
-        limits = self._service.limits
+        limits = self._running.limits
         announced = exchange.headers.get("content-length", "")
         size = int(announced) if announced.isdecimal() and len(announced) < 30 else 0
         deadline = trio.current_time() + limits.body_timeout
@@ -91,7 +91,7 @@ class Endpoint:
             body += piece
             size = len(body)
         if size > limits.max_message_size:
-            raise Refusal(413, str(too_large(limits.max_message_size)))
+            raise Rejection(413, str(too_large(limits.max_message_size)))
         frame = bytes(body)
         trace("<", frame)
         try:
@@ -99,24 +99,24 @@ class Endpoint:
         except LimitError as error:
             parsed = Invalid(str(error), id=jsonrpc.salvage_request_id(frame))
         if isinstance(parsed, Invalid):
-            raise Refusal(400, parsed.problem, code=parsed.code, request_id=parsed.id)
-        if self._service.draining.is_set() and isinstance(parsed, Request):
+            raise Rejection(400, parsed.problem, code=parsed.code, request_id=parsed.id)
+        if self._running.draining.is_set() and isinstance(parsed, Request):
             problem = "the server is shutting down"
-            raise Refusal(503, problem, RETRY_SOON, code=UNAVAILABLE, request_id=parsed.id)
+            raise Rejection(503, problem, RETRY_SOON, code=UNAVAILABLE, request_id=parsed.id)
         return parsed
 
     async def _serve_stateless(
         self, exchange: Exchange, request: Request, identity: Identity | None
     ) -> None:
-        stream = ReplyStream(self._service, may_stream=_accepts_events(exchange))
+        stream = ReplyStream(self._running, may_stream=_accepts_events(exchange))
         if request.method == LISTEN and not _accepts_events(exchange):
-            raise Refusal(406, "accept text/event-stream", request_id=request.id)
-        conversation = Conversation(self._service, self._service.nursery)
+            raise Rejection(406, "accept text/event-stream", request_id=request.id)
+        dispatcher = Dispatcher(self._running, self._running.nursery)
         try:
-            conversation.receive(request, stream, identity)
+            dispatcher.receive(request, stream, identity)
             await stream.pump(exchange, self._stateless_status)
         finally:
-            conversation.cancel(request.id)  # the closed stream is the cancel notice
+            dispatcher.cancel(request.id)  # the closed stream is the cancel notice
 
     def _stateless_status(self, response: Response) -> tuple[int, Headers]:
         if isinstance(error := response.outcome, RemoteError) and error.code in _STATELESS_STATUS:
@@ -144,10 +144,10 @@ class Endpoint:
         greeted = False
         try:
             await session.ready.wait()
-            stream = ReplyStream(self._service, may_stream=False)
-            session.conversation.receive(request, stream, identity)
-            if (handshake := session.conversation.session) is not None:
-                self._service.feeds.add(handshake.feed)
+            stream = ReplyStream(self._running, may_stream=False)
+            session.dispatcher.receive(request, stream, identity)
+            if (handshake := session.dispatcher.session) is not None:
+                self._running.subscriptions.add(handshake.changes)
                 exchange.reply_headers[mcp_headers.SESSION_ID] = session.id
             await stream.pump(exchange, self._status)
             greeted = handshake is not None
@@ -159,7 +159,7 @@ class Endpoint:
         revision = exchange.headers.get(mcp_headers.PROTOCOL_VERSION)
         if revision is not None and revision not in revisions.HANDSHAKE:
             known = ", ".join(revisions.HANDSHAKE)
-            raise Refusal(400, f"in a session, MCP-Protocol-Version is one of {known}")
+            raise Rejection(400, f"in a session, MCP-Protocol-Version is one of {known}")
         return self._sessions.find(exchange.headers[mcp_headers.SESSION_ID], identity)
 
     async def _serve_in_session(
@@ -170,7 +170,7 @@ class Endpoint:
         asks = any(isinstance(message, Request) for message in messages)
         stream = session.reply_stream(may_stream=asks and _accepts_events(exchange))
         with session.in_use():
-            session.conversation.receive(parsed, stream, identity)
+            session.dispatcher.receive(parsed, stream, identity)
             await stream.pump(exchange, self._status)
 
     async def _get_or_delete(self, exchange: Exchange, identity: Identity | None) -> None:
@@ -179,7 +179,7 @@ class Endpoint:
             session.end()
             return await exchange.respond(200, {})
         if not _accepts_events(exchange):
-            raise Refusal(406, "accept text/event-stream")
+            raise Rejection(406, "accept text/event-stream")
         if event_id := EVENT_ID.fullmatch(exchange.headers.get("last-event-id", "")):
             with session.in_use():
                 return await session.streams.resume(exchange, event_id)

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 import trio
 
-from ..._http.exchange import JSON, EarlyAnswer, Exchange, Refusal
+from ..._http.exchange import JSON, EarlyAnswer, Exchange, Rejection
 from ..._log import log
 from ..._rpc.identity import (
     FORBIDDEN,
@@ -88,14 +88,14 @@ class Guard:
             self._metadata_url = url._replace(scheme=scheme, path=path).geturl()
 
     async def admit(self, exchange: Exchange) -> Identity | None:
-        """Return the caller, if we check tokens. Raises `Refusal`."""
+        """Return the caller, if we check tokens. Raises `Rejection`."""
         host = exchange.headers.get("host", "").lower()
         # The origin comes first: the specification wants 403 for a page that has rebound its name.
         origin = exchange.headers.get("origin")
         shares = origin is not None and self._check_origin(origin.lower(), host)
         if host != self._last_good_host:
             if not self._knows(host):
-                raise Refusal(421, f"the host {excerpt(host)} is not in allowed_hosts")
+                raise Rejection(421, f"the host {excerpt(host)} is not in allowed_hosts")
             self._last_good_host = host
         if origin and shares:
             _share(exchange, origin)
@@ -105,10 +105,10 @@ class Guard:
         for path in (exchange.path, exchange.root_path + exchange.path):
             if path.rstrip("/") in self._metadata_paths:
                 if exchange.method not in ("GET", "HEAD"):
-                    raise Refusal(405, "GET this document", {"allow": "GET, HEAD"})
+                    raise Rejection(405, "GET this document", {"allow": "GET, HEAD"})
                 raise EarlyAnswer(200, JSON, _metadata(auth))
         if exchange.path.startswith("/.well-known/"):  # a 401 would end a client's search
-            raise Refusal(404, f"the metadata is at {self._metadata_url}")
+            raise Rejection(404, f"the metadata is at {self._metadata_url}")
         return await self._authenticate(auth, exchange.headers.get("authorization", ""))
 
     def _knows(self, host: str) -> bool:
@@ -119,7 +119,7 @@ class Guard:
         return any(p.startswith("*.") and name.endswith(p[1:]) for p in self._hosts)
 
     def _check_origin(self, origin: str, host: str) -> bool:
-        """Return whether it is listed, and so gets CORS headers. Raises `Refusal`."""
+        """Return whether it is listed, and so gets CORS headers. Raises `Rejection`."""
         scheme, _, authority = origin.partition("://")
         name = _hostname(authority)
         if name and _SCHEME.fullmatch(scheme) and self._origins & {origin, "*"}:
@@ -127,16 +127,16 @@ class Guard:
         # With any host allowed, a rebound name would pass as our own.
         is_ours = authority == host and "*" not in self._hosts and self._knows(host)
         if scheme not in ("http", "https") or not (is_loopback(name) or is_ours):
-            raise Refusal(403, f"the origin {excerpt(origin)} is not in allowed_origins")
+            raise Rejection(403, f"the origin {excerpt(origin)} is not in allowed_origins")
         return False
 
     async def _authenticate(self, auth: ProtectedResource, credentials: str) -> Identity:
         scheme, _, token = credentials.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
-            raise Refusal(401, "a bearer token is needed", self.challenge(None), code=FORBIDDEN)
+            raise Rejection(401, "a bearer token is needed", self.challenge(None), code=FORBIDDEN)
         if not _TOKEN.fullmatch(token):
             challenge = self.challenge("invalid_request")
-            raise Refusal(400, "send one Authorization header, with one token", challenge)
+            raise Rejection(400, "send one Authorization header, with one token", challenge)
         try:
             with trio.fail_after(_VERIFY_TIMEOUT):
                 identity = await auth.verify(token)
@@ -145,14 +145,14 @@ class Guard:
         except Exception as error:  # noqa: BLE001
             detail = excerpt(str(error).replace(token, "..."))
             log.error("could not verify a token: %s: %s", type(error).__name__, detail)
-            raise Refusal(503, "the token could not be checked", {"retry-after": "5"}) from None
+            raise Rejection(503, "the token could not be checked", {"retry-after": "5"}) from None
         if identity is None or not seconds_left(identity):
             challenge = self.challenge("invalid_token")
-            raise Refusal(401, "the token is invalid or has expired", challenge, code=FORBIDDEN)
+            raise Rejection(401, "the token is invalid or has expired", challenge, code=FORBIDDEN)
         identity = with_implied_scopes(identity, auth)
         if not identity.scopes.issuperset(auth.scopes):
             challenge = self.challenge("insufficient_scope")
-            raise Refusal(403, "the token lacks a scope", challenge, code=FORBIDDEN)
+            raise Rejection(403, "the token lacks a scope", challenge, code=FORBIDDEN)
         return identity
 
     def challenge(self, error: str | None, scopes: object = ()) -> dict[str, str]:

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from ..._http.exchange import Refusal
-from ..._rpc.running import Service
+from ..._http.exchange import Rejection
+from ..._rpc.running import RunningServer
 from ..._wire import headers as mcp_headers
 from ..._wire import revisions
 from ..._wire.jsonrpc import HEADER_MISMATCH, Json, Request, meta_of
 
 
-def check_mirrors(service: Service, request: Request, headers: Mapping[str, str]) -> None:
-    """A gateway may have routed or allowed it by those headers alone. Raises `Refusal`."""
+def check_headers(running: RunningServer, request: Request, headers: Mapping[str, str]) -> None:
+    """A gateway may have routed or allowed it by those headers alone. Raises `Rejection`."""
     revision = meta_of(request.params)[revisions.PROTOCOL_VERSION]
     if not isinstance(revision, str):
         return  # which gets an error of its own
@@ -26,7 +26,7 @@ def check_mirrors(service: Service, request: Request, headers: Mapping[str, str]
     expected: Json = {}
     if isinstance(name := mcp_headers.name_of(request.method, request.params), str):
         expected[mcp_headers.NAME] = name
-        if request.method == "tools/call" and (tool := service.server._tools.get(name)):
+        if request.method == "tools/call" and (tool := running.server._tools.get(name)):
             values = mcp_headers.param_values(tool.param_headers, request.params.get("arguments"))
             expected |= dict.fromkeys(tool.param_headers) | values
     for header, value in expected.items():
@@ -46,8 +46,8 @@ def _agrees(header: str | None, value: object) -> bool:
         return False
 
 
-def _mismatch(request: Request, header: str, headers: Mapping[str, str]) -> Refusal:
+def _mismatch(request: Request, header: str, headers: Mapping[str, str]) -> Rejection:
     problem = "does not match the body" if header in headers else "is missing"
-    return Refusal(
+    return Rejection(
         400, f"the header {header} {problem}", code=HEADER_MISMATCH, request_id=request.id
     )

@@ -6,7 +6,7 @@ import trio
 
 from ..._http.exchange import JSON, Exchange, Headers
 from ..._rpc.dispatcher import encode_reply
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..._wire import sse
 from ..._wire.jsonrpc import Response
 from ..client.base import trace
@@ -20,11 +20,11 @@ _MAX_BACKLOG = 64 * 1024  # beyond this, a handler waits for the client to read
 
 
 class ReplyStream:
-    """An `Outlet`. Only `pump` writes, so a handler's cancellation cannot cut a message."""
+    """An `Responder`. Only `pump` writes, so a handler's cancellation cannot cut a message."""
 
-    def __init__(self, service: Service, *, may_stream: bool) -> None:
+    def __init__(self, running: RunningServer, *, may_stream: bool) -> None:
         self.finished = False
-        self._service = service
+        self._running = running
         self._may_stream = may_stream
         self._response: Response | list[Response] | None = None
         self._events: list[bytes] = []
@@ -84,7 +84,7 @@ class ReplyStream:
 
     async def _wait(self) -> None:
         if not (self.finished or self._events):
-            with trio.move_on_after(self._service.limits.keep_alive):
+            with trio.move_on_after(self._running.limits.keep_alive):
                 await self._pump.park()
 
     async def _respond(
@@ -98,7 +98,7 @@ class ReplyStream:
         return await exchange.respond(status, headers, self._encoded(response))
 
     def _encoded(self, response: Response | list[Response]) -> bytes:
-        frame = encode_reply(response, self._service)
+        frame = encode_reply(response, self._running)
         trace(">", frame)
         return frame
 

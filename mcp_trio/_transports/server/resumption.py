@@ -5,9 +5,9 @@ from collections import deque
 
 import trio
 
-from ..._http.exchange import Exchange, Refusal
+from ..._http.exchange import Exchange, Rejection
 from ..._rpc.dispatcher import encode_reply
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..._wire.jsonrpc import Response
 from .replies import ReplyStream
 
@@ -48,7 +48,7 @@ class Streams:
 
     async def resume(self, exchange: Exchange, event_id: re.Match[str]) -> None:
         if (stream := self.by_number.get(int(event_id[1]))) is None:
-            raise Refusal(400, "the stream of that Last-Event-ID has ended")
+            raise Rejection(400, "the stream of that Last-Event-ID has ended")
         await stream.carry(exchange, after=int(event_id[2]))
 
     def forget_all(self) -> None:
@@ -59,8 +59,8 @@ class Streams:
 class ResumableStream(ReplyStream):
     """While no connection carries it, its handler goes on, and only the newest events are kept."""
 
-    def __init__(self, service: Service, streams: Streams) -> None:
-        super().__init__(service, may_stream=True)
+    def __init__(self, running: RunningServer, streams: Streams) -> None:
+        super().__init__(running, may_stream=True)
         streams.count += 1
         self._streams = streams
         self._number = streams.count
@@ -89,7 +89,7 @@ class ResumableStream(ReplyStream):
         if self.finished and self._detached and self._number in self._streams.by_number:
             if self._response is None:
                 return self.forget()
-            size = len(encode_reply(self._response, self._service)) + self._journal_size
+            size = len(encode_reply(self._response, self._running)) + self._journal_size
             self._streams.unclaimed.add(self, size + _STREAM_OVERHEAD)
         return None
 

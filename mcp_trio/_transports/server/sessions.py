@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import trio
 
-from ..._http.exchange import Refusal
-from ..._rpc.dispatcher import UNAVAILABLE, Conversation
+from ..._http.exchange import Rejection
+from ..._rpc.dispatcher import UNAVAILABLE, Dispatcher
 from ..._rpc.identity import Identity, principal, seconds_left
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
 from ..._wire.jsonrpc import Id
 from .replies import ReplyStream
@@ -23,15 +23,17 @@ _FIRST_REQUEST_TIMEOUT = 60  # a client that left in the handshake never learnt 
 class HttpSession:
     """A task, whose nursery holds the session's handlers: a dropped POST does not cancel them."""
 
-    conversation: Conversation
+    dispatcher: Dispatcher
 
-    def __init__(self, service: Service, identity: Identity | None, unclaimed: Unclaimed) -> None:
+    def __init__(
+        self, running: RunningServer, identity: Identity | None, unclaimed: Unclaimed
+    ) -> None:
         self.id = secrets.token_urlsafe(24)
         self.owner = principal(identity)
         self.ready = trio.Event()
         self.streams = Streams(unclaimed)
-        self._service = service
-        timeout = min(_FIRST_REQUEST_TIMEOUT, service.limits.session_timeout)
+        self._running = running
+        timeout = min(_FIRST_REQUEST_TIMEOUT, running.limits.session_timeout)
         self._lifetime = trio.CancelScope(deadline=trio.current_time() + timeout)
         self._requests = 0
         self._standing_stream = trio.CancelScope()
@@ -43,32 +45,32 @@ class HttpSession:
     @trio.lowlevel.enable_ki_protection
     async def run(self, table: dict[str, "HttpSession"]) -> None:
         async with open_scope() as self._nursery:
-            self.conversation = Conversation(self._service, self._nursery, ordered=False)
+            self.dispatcher = Dispatcher(self._running, self._nursery, ordered=False)
             self.ready.set()
             try:
-                with self._lifetime, self._service.on_drain(self._drain):
+                with self._lifetime, self._running.on_drain(self._drain):
                     await trio.sleep_forever()
             finally:
                 self.end()
                 del table[self.id]
-                self._service.sessions -= 1
-                if self.conversation.session is not None:
-                    self._service.feeds.discard(self.conversation.session.feed)
+                self._running.sessions -= 1
+                if self.dispatcher.session is not None:
+                    self._running.subscriptions.discard(self.dispatcher.session.changes)
 
     def _drain(self) -> None:
-        self.conversation.wind_up("the server is shutting down")
+        self.dispatcher.drain("the server is shutting down")
 
     def end(self) -> None:
         self._lifetime.cancel()
         if self.ready.is_set():
-            self.conversation.cancel_all()
+            self.dispatcher.cancel_all()
         self.streams.forget_all()
 
     def reply_stream(self, *, may_stream: bool) -> ReplyStream:
-        session = self.conversation.session
+        session = self.dispatcher.session
         if may_stream and session is not None and session.peer.revision >= FIRST_REVISION:
-            return ResumableStream(self._service, self.streams)
-        return ReplyStream(self._service, may_stream=may_stream)
+            return ResumableStream(self._running, self.streams)
+        return ReplyStream(self._running, may_stream=may_stream)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -79,27 +81,27 @@ class HttpSession:
         finally:
             self._requests -= 1
             if not self._requests:
-                timeout = self._service.limits.session_timeout
+                timeout = self._running.limits.session_timeout
                 self._lifetime.deadline = trio.current_time() + timeout
 
     @contextmanager
     def standing_stream(self, identity: Identity | None) -> Iterator[ReplyStream]:
         """It replaces an earlier one, whose client may have vanished."""
-        session = self.conversation.session
+        session = self.dispatcher.session
         assert session is not None
-        stream = ReplyStream(self._service, may_stream=True)
+        stream = ReplyStream(self._running, may_stream=True)
         self._standing_stream.cancel()
         self._standing_stream = scope = trio.CancelScope(relative_deadline=seconds_left(identity))
 
         @trio.lowlevel.enable_ki_protection
-        async def feed() -> None:
+        async def changes() -> None:
             try:
                 with scope:
                     await session.pass_on_changes(stream)
             finally:
                 stream.reply(None)
 
-        self._nursery.start_soon(feed)
+        self._nursery.start_soon(changes)
         try:
             yield stream
         finally:
@@ -107,27 +109,27 @@ class HttpSession:
 
 
 class Sessions:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, running: RunningServer) -> None:
+        self._running = running
         self._table: dict[str, HttpSession] = {}
         self._unclaimed = Unclaimed()
 
     def create(self, identity: Identity | None, request_id: Id) -> HttpSession:
-        service = self._service
-        if len(self._table) >= service.limits.max_sessions:
-            problem = f"the server is at max_sessions ({service.limits.max_sessions:,})"
-            raise Refusal(
+        running = self._running
+        if len(self._table) >= running.limits.max_sessions:
+            problem = f"the server is at max_sessions ({running.limits.max_sessions:,})"
+            raise Rejection(
                 503, problem, {"retry-after": "5"}, code=UNAVAILABLE, request_id=request_id
             )
-        session = HttpSession(service, identity, self._unclaimed)
-        service.nursery.start_soon(session.run, self._table)
+        session = HttpSession(running, identity, self._unclaimed)
+        running.nursery.start_soon(session.run, self._table)
         self._table[session.id] = session
-        service.sessions += 1
+        running.sessions += 1
         return session
 
     def find(self, session_id: str, identity: Identity | None) -> HttpSession:
         session = self._table.get(session_id)
         # Another caller is told no more than a stranger is.
         if session is None or session.has_ended or session.owner != principal(identity):
-            raise Refusal(404, "no such session; send initialize", code=_SESSION_NOT_FOUND)
+            raise Rejection(404, "no such session; send initialize", code=_SESSION_NOT_FOUND)
         return session

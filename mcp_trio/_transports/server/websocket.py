@@ -6,12 +6,12 @@ from contextlib import suppress
 import trio
 import trio_websocket
 
-from ..._http.exchange import Refusal
+from ..._http.exchange import Rejection
 from ..._http.server_connection import HttpConnection
 from ..._os.sockets import Connection, PlainConnection
 from ..._rpc.identity import Identity
 from ..._rpc.limits import Limits
-from ..._rpc.running import Service
+from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
 from ..websocket import SUBPROTOCOL, WebSocketChannel
 from .duplex import DuplexConnection
@@ -74,28 +74,30 @@ class _Channel(WebSocketChannel):
             self._wire.allowance = math.inf  # what is read ahead meanwhile has a queue's bound
 
 
-async def serve_upgrade(service: Service, guard: Guard, connection: Connection) -> None:
+async def serve_upgrade(running: RunningServer, guard: Guard, connection: Connection) -> None:
     rewindable = _Rewindable(connection)
-    http = HttpConnection(rewindable, service)
+    http = HttpConnection(rewindable, running)
     try:
-        with service.on_drain(connection.close):
-            if not await http.read_head(service.limits.header_timeout):
+        with running.on_drain(connection.close):
+            if not await http.read_head(running.limits.header_timeout):
                 return
         identity = await guard.admit(http)
         if http.headers.get("upgrade", "").lower() != "websocket":
-            raise Refusal(426, "this endpoint speaks WebSocket", {"upgrade": "websocket"})
-    except Refusal as refusal:
+            raise Rejection(426, "this endpoint speaks WebSocket", {"upgrade": "websocket"})
+    except Rejection as rejection:
         http.keep_alive = False
-        await refusal.send(http)
+        await rejection.send(http)
         await http.linger()
     else:
         del http  # its parser would stay in memory for as long as the connection
         rewindable.rewind()
-        await _serve(service, rewindable, identity)
+        await _serve(running, rewindable, identity)
 
 
-async def _serve(service: Service, connection: _Rewindable, identity: Identity | None) -> None:
-    limits = service.limits
+async def _serve(
+    running: RunningServer, connection: _Rewindable, identity: Identity | None
+) -> None:
+    limits = running.limits
     channel = _Channel(connection, limits.max_message_size)
     accepted: list[trio_websocket.WebSocketConnection] = []
 
@@ -124,7 +126,7 @@ async def _serve(service: Service, connection: _Rewindable, identity: Identity |
 
         pinging, closed = trio.CancelScope(), trio.Event()
         nursery.start_soon(attend)  # beside the handlers, which may be slow to unwind
-        await DuplexConnection(service, channel, grace=0, identity=identity).serve(pinging.cancel)
+        await DuplexConnection(running, channel, grace=0, identity=identity).serve(pinging.cancel)
         await closed.wait()
 
 
@@ -135,9 +137,9 @@ async def _ping(
     with suppress(Exception):  # whatever is wrong with the socket, its reader hears of it too
         while True:
             await trio.sleep(limits.keep_alive)
-            with trio.move_on_after(limits.body_timeout) as patience:
+            with trio.move_on_after(limits.body_timeout) as timeout:
                 await socket.ping()
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 connection.close()
                 break
     await trio.sleep_forever()
