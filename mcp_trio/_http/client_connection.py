@@ -9,8 +9,8 @@ import trio
 
 from .._errors import ConnectionLostError, ProtocolError
 from .._os.sockets import Connection, describe
+from .._os.streams import BROKEN
 from .._text import excerpt
-from .._transports.channel import BROKEN
 
 #: Below the 5 s after which Node and uvicorn close theirs, so that we do not race their FIN.
 IDLE_TIMEOUT = 4

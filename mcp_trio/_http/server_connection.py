@@ -9,10 +9,10 @@ import h11
 import trio
 
 from .._os.sockets import Connection
+from .._os.streams import BROKEN
 from .._rpc.running import RunningServer
 from .._scopes.nurseries import open_scope
 from .._text import excerpt
-from .._transports.channel import BROKEN
 from .._transports.server.endpoint import Endpoint
 from .._wire import http1
 from .exchange import Exchange, Headers, Rejection, too_slow

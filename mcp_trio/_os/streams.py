@@ -2,6 +2,11 @@
 
 from typing import Protocol
 
+import trio
+
+#: What a stream or a channel raises when the peer, or we, have broken it.
+BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
+
 
 class ByteStream(Protocol):
     """Like ``trio.abc.Stream``, but it can be written and closed without waiting.

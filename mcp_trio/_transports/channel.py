@@ -5,12 +5,9 @@ from collections import OrderedDict
 
 import trio
 
-from .._os.streams import ByteStream
+from .._log import trace
+from .._os.streams import BROKEN, ByteStream
 from .._wire.lines import LineSplitter
-from .client.base import trace
-
-#: What a channel raises when the peer, or we, have broken it.
-BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 _BATCH_BYTES = 64 * 1024
 

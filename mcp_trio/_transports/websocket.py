@@ -7,10 +7,11 @@ import trio
 import trio_websocket
 
 from .._os.sockets import Connection
+from .._os.streams import BROKEN
 from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._wire.codec import too_large
-from .channel import BROKEN, Channel
+from .channel import Channel
 
 SUBPROTOCOL = "mcp"
 

@@ -9,8 +9,9 @@ from typing import Any
 import attrs
 import trio
 
+from .._os.streams import BROKEN
 from .._text import excerpt
-from .._transports.channel import BROKEN, LineChannel, Outbox
+from .._transports.channel import LineChannel, Outbox
 from .._wire import codec
 from ._outside import CannotFuzzError, Held, View, command_target
 

@@ -7,7 +7,7 @@ import trio
 import wsproto.events
 
 from .._os.sockets import Connection, describe, dial_unix, start_tls
-from .._transports.channel import BROKEN
+from .._os.streams import BROKEN
 from .._wire import jsonrpc
 from ..testing._framing import Lines, WebSocketFrames
 from ..testing._wires import Ends, Network, Wire, share_of

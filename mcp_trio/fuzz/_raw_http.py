@@ -5,7 +5,7 @@ import h11
 import trio
 
 from .._os.sockets import describe
-from .._transports.channel import BROKEN
+from .._os.streams import BROKEN
 from .._wire import headers as mcp_headers
 from .._wire import jsonrpc, revisions
 from .._wire.codec import MAX_MESSAGE_SIZE, LimitError

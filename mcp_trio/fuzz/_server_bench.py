@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from .._os.streams import BROKEN
 from .._scopes.nurseries import open_scope
 from .._text import excerpt, public_url
-from .._transports.channel import BROKEN
 from .._wire import headers as mcp_headers
 from .._wire.jsonrpc import Json
 from .._wire.revisions import STATELESS

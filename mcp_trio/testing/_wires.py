@@ -10,9 +10,8 @@ import trio
 
 from .._os.listeners import accept_forever, listen_tcp
 from .._os.sockets import Connection, dial_tcp
-from .._os.streams import ByteStream
+from .._os.streams import BROKEN, ByteStream
 from .._scopes.nurseries import open_scope
-from .._transports.channel import BROKEN
 
 
 @attrs.frozen

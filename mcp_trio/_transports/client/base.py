@@ -2,7 +2,6 @@
 
 import abc
 import enum
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -15,8 +14,6 @@ from ..._wire.jsonrpc import Invalid, Json, Message, Notification, Request, Resp
 
 if TYPE_CHECKING:
     from ..._os.process import Child
-
-_wire_log = logging.getLogger("mcp_trio.wire")
 
 OnRelated = Callable[[Notification], Awaitable[None]]
 
@@ -42,12 +39,6 @@ class SessionExpiredError(NeverRanError):
 
 class NotTheServersFaultError(NeverRanError):
     """We lack a socket, or cannot reach the issuer: no sign that the connection is failing."""
-
-
-def trace(direction: str, frame: bytes) -> None:
-    if _wire_log.isEnabledFor(logging.DEBUG):
-        extra = {"direction": direction, "frame": bytes(frame)}  # a long line is a bytearray
-        _wire_log.debug("%s %s", direction, excerpt(frame, 2000), extra=extra)
 
 
 class Transport(abc.ABC):

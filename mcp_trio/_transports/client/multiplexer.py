@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._errors import McpError, ProtocolError
-from ..._log import log
+from ..._log import log, trace
+from ..._os.streams import BROKEN
 from ..._scopes.nurseries import open_scope
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import Json, Notification, Request, Response
 from ..._wire.methods import CANCELLED, PROGRESS
 from ..._wire.revisions import SUBSCRIPTION_ID
-from ..channel import BROKEN, Channel, Outbox
-from .base import OnRelated, Transport, trace
+from ..channel import Channel, Outbox
+from .base import OnRelated, Transport
 
 if TYPE_CHECKING:
     from ..._os.process import Child

@@ -8,6 +8,7 @@ import trio
 
 from ..._errors import ConnectionLostError
 from ..._http.client import HttpClient
+from ..._log import trace
 from ..._scopes.deadlines import Deadline
 from ..._scopes.nurseries import open_lingering_scope, open_scope, wait_for_close
 from ..._targets import Http
@@ -15,7 +16,7 @@ from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
 from ..._wire.jsonrpc import Id, Notification, Request, Response
 from ..._wire.methods import CANCELLED, PROGRESS
-from .base import OnRelated, SessionExpiredError, Transport, trace
+from .base import OnRelated, SessionExpiredError, Transport
 from .notices import NOTICE_TIMEOUT, SEND_TIMEOUT, Notices
 from .resumption import ResumingHttp, Session, resume_header
 from .settings import Settings

@@ -7,6 +7,7 @@ import trio
 from ..._errors import ConnectionLostError, HttpStatusError, ProtocolError
 from ..._http.client import HttpClient
 from ..._http.reply import Reply
+from ..._log import trace
 from ..._text import excerpt
 from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
@@ -14,7 +15,7 @@ from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import Json, Notification, Request, Response
 from ..._wire.methods import ACKNOWLEDGED, LOG_MESSAGE, PROGRESS
 from ..._wire.sse import EventParser
-from .base import NotTheServersFaultError, OnRelated, Transport, trace
+from .base import NotTheServersFaultError, OnRelated, Transport
 from .settings import Settings
 
 POST_HEADERS = {

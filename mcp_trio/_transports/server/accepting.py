@@ -8,8 +8,8 @@ import trio
 from ..._log import log
 from ..._os.listeners import accept_forever, close_listeners
 from ..._os.sockets import Connection, PlainConnection, describe, start_tls
+from ..._os.streams import BROKEN
 from ..._rpc.running import RunningServer
-from ..channel import BROKEN
 
 Listeners = list[trio.SocketListener]
 

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import trio
 
-from ..._log import log
+from ..._log import log, trace
+from ..._os.streams import BROKEN
 from ..._rpc.dispatcher import Dispatcher, encode_reply
 from ..._rpc.identity import Identity, seconds_left
 from ..._rpc.running import RunningServer
@@ -14,8 +15,7 @@ from ..._scopes.nurseries import open_scope
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import PARSE_ERROR, Invalid, Message, Notification, Response
-from ..channel import BROKEN, Channel, Outbox
-from ..client.base import trace
+from ..channel import Channel, Outbox
 
 #: Seconds to go on answering after a FIN, which a half-close and a departure both look like.
 SOCKET_GRACE = 0.25

@@ -4,6 +4,7 @@ import trio
 
 from ..._errors import RemoteError
 from ..._http.exchange import JSON, RETRY_SOON, Exchange, Headers, Rejection
+from ..._log import trace
 from ..._rpc.dispatcher import UNAVAILABLE, Dispatcher
 from ..._rpc.identity import FORBIDDEN, Identity
 from ..._rpc.running import RunningServer
@@ -13,7 +14,6 @@ from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
 from ..._wire.codec import LimitError, too_large
 from ..._wire.jsonrpc import Invalid, Message, Request, Response
-from ..client.base import trace
 from .guard import Guard
 from .header_check import check_headers
 from .replies import ReplyStream

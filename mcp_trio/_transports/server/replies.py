@@ -5,11 +5,11 @@ from collections.abc import Callable
 import trio
 
 from ..._http.exchange import JSON, Exchange, Headers
+from ..._log import trace
 from ..._rpc.dispatcher import encode_reply
 from ..._rpc.running import RunningServer
 from ..._wire import sse
 from ..._wire.jsonrpc import Response
-from ..client.base import trace
 
 _EVENT_STREAM = {
     "content-type": "text/event-stream",

@@ -12,9 +12,9 @@ import trio
 
 from ..._os.listeners import accept_forever, listen_unix
 from ..._os.sockets import PlainConnection
+from ..._os.streams import BROKEN
 from ..._scopes.nurseries import open_scope
 from ..._targets import Stdio
-from ..._transports.channel import BROKEN
 from .._framing import Lines
 from .._wires import Ends, Wire
 from .brain import Body, Brain
