@@ -19,6 +19,8 @@ _ntdll = ctypes.WinDLL("ntdll")
 
 
 class _BasicLimits(ctypes.Structure):
+    """The structure ``JOBOBJECT_BASIC_LIMIT_INFORMATION``."""
+
     _fields_ = (
         ("time_limits", ctypes.c_int64 * 2),
         ("flags", wintypes.DWORD),
@@ -30,6 +32,8 @@ class _BasicLimits(ctypes.Structure):
 
 
 class _ExtendedLimits(ctypes.Structure):
+    """The structure ``JOBOBJECT_EXTENDED_LIMIT_INFORMATION``."""
+
     _fields_ = (
         ("basic", _BasicLimits),
         ("io_counters", ctypes.c_uint64 * 6),
@@ -38,6 +42,8 @@ class _ExtendedLimits(ctypes.Structure):
 
 
 class _Accounting(ctypes.Structure):
+    """The structure ``JOBOBJECT_BASIC_ACCOUNTING_INFORMATION``."""
+
     _fields_ = (
         ("times", ctypes.c_int64 * 4),
         ("page_faults", wintypes.DWORD),
@@ -54,7 +60,7 @@ def _checked(result: Any) -> Any:
 
 
 class Job:
-    """Its processes die when its handle closes, which the death of our own process does too."""
+    """A Job Object whose processes die when its handle closes, as it does if our process dies."""
 
     def __init__(self) -> None:
         self._handle = wintypes.HANDLE(_checked(_kernel32.CreateJobObjectW(None, None)))

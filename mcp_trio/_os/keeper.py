@@ -46,7 +46,7 @@ class KeptTree(PipedProcess):
         self.pid = 0
         self.failure: ConnectError | None = None
         self.started = trio.Event()
-        self._early_orders: bytearray | None = bytearray()  # they must follow the brief
+        self._early_orders: bytearray | None = bytearray()  # These must follow the launch.
         self._keeper_finished = False
         ours, theirs = socket.socketpair()
         with ours, theirs:
@@ -66,7 +66,7 @@ class KeptTree(PipedProcess):
     async def watch(self, on_exit: Callable[[int], None]) -> bool:
         all_gone = False
         with suppress(trio.BrokenResourceError):
-            await self._brief_keeper()
+            await self._send_launch()
         with suppress(trio.BrokenResourceError):
             rest = b""
             while data := await self._control.receive_some():
@@ -82,14 +82,14 @@ class KeptTree(PipedProcess):
             self.started.set()
         return all_gone or self.failure is not None
 
-    async def _brief_keeper(self) -> None:
+    async def _send_launch(self) -> None:
         # Not on the command line, where ``ps`` would show it and ``pkill -f`` would match it.
         launch, encode = self._launch, os.fsencode
         argv = [encode(argument) for argument in launch.argv]
         env = {encode(name): encode(value) for name, value in launch.env.items()}
         cwd = None if launch.cwd is None else encode(launch.cwd)
-        brief = marshal.dumps((argv, env, cwd, bool(launch.target.kill_descendants)))
-        await self._control.send_all(len(brief).to_bytes(4) + brief)
+        message = marshal.dumps((argv, env, cwd, bool(launch.target.kill_descendants)))
+        await self._control.send_all(len(message).to_bytes(4) + message)
         while self._early_orders:
             orders, self._early_orders = bytes(self._early_orders), bytearray()
             await self._control.send_all(orders)

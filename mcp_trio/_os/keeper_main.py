@@ -30,7 +30,7 @@ else:
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 # Seconds from the host's death. Fixed, since the tree must be gone within one.
-ORPHAN_LADDER = ((0.1, signal.SIGINT), (0.2, signal.SIGTERM), (0.5, signal.SIGKILL))
+ORPHAN_SCHEDULE = ((0.1, signal.SIGINT), (0.2, signal.SIGTERM), (0.5, signal.SIGKILL))
 RECHECK_INTERVAL = 0.02
 
 
@@ -111,6 +111,8 @@ def scan_processes():  # type: ignore[no-untyped-def]  # Iterator costs an impor
 
 
 class Keeper:
+    """The state of a keeper process: its server, and what it waits on."""
+
     def __init__(self, control: int, host: int) -> None:
         self.control = control
         self.parent = os.getppid()
@@ -237,7 +239,7 @@ class Keeper:
             orders = self.wait(RECHECK_INTERVAL if self.was_refused else timeout)
             if orders is None and not orphaned:
                 orphaned = True
-                schedule = [(time.monotonic() + delay, number) for delay, number in ORPHAN_LADDER]
+                schedule = [(time.monotonic() + delay, number) for delay, number in ORPHAN_SCHEDULE]
             due = list(orders or b"")
             while schedule and schedule[0][0] <= time.monotonic():
                 due.append(schedule.pop(0)[1])

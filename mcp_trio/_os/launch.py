@@ -34,7 +34,7 @@ _EXEC_ERRORS = {
 
 @attrs.frozen(repr=False)
 class Launch:
-    """Everything that the OS needs, already checked."""
+    """The program, environment and directory that the OS needs for a target, already checked."""
 
     target: Stdio
     program: str

@@ -16,9 +16,16 @@ import termios  # noqa: E402
 _READ_SIZE = 65536  # a pipe's default capacity
 # For a pipe that has carried a large message. More would soon use up the user's allowance.
 _WIDE = 256 * 1024
-# glibc keeps free memory up to twice the largest block that it has freed. With less than this, it
-# gives back and faults in again the buffers of each large message, a quarter of that one's cost.
 _SPARE_HEAP = 8 * 1024 * 1024
+
+
+def _keep_spare_heap() -> None:
+    """Make glibc keep `_SPARE_HEAP` bytes of free memory, by freeing a block of half that size.
+
+    It keeps up to twice the largest block that it has freed. With less, it gives back the buffers
+    of each large message and faults them in again, which is a quarter of that message's cost.
+    """
+    bytes(_SPARE_HEAP // 2)
 
 
 class Pipe:
@@ -96,7 +103,7 @@ class Pipe:
         rest = memoryview(data)
         if sys.platform == "linux" and len(rest) > _READ_SIZE and not self._widened:
             self._widened = True
-            bytes(_SPARE_HEAP // 2)
+            _keep_spare_heap()
             with suppress(OSError):  # it may be a socket
                 if fcntl.fcntl(self.fileno(), fcntl.F_GETPIPE_SZ) < _WIDE:
                     fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _WIDE)

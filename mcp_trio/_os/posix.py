@@ -20,8 +20,8 @@ assert sys.platform != "win32" or not TYPE_CHECKING
 from .pipes import Pipe  # noqa: E402
 
 _POLL_INTERVAL = 0.01  # only where the OS has no event to offer
-_REAP_PATIENCE = 1.0
-_GROUP_PATIENCE = 0.25
+_REAP_TIMEOUT = 1.0
+_GROUP_TIMEOUT = 0.25
 
 
 class PipedProcess:
@@ -68,7 +68,7 @@ class PipedProcess:
     async def aclose(self) -> None:
         with self._pipes:
             if self._process.poll() is None:
-                with suppress(PermissionError), trio.move_on_after(_REAP_PATIENCE):
+                with suppress(PermissionError), trio.move_on_after(_REAP_TIMEOUT):
                     self._process.kill()
                     await self._wait()
 
@@ -129,4 +129,4 @@ class GroupTree(PipedProcess):
     def signal(self, step: Step) -> None:
         send_signal(-self.pid if self._whole_tree else self.pid, signal_number(step))
         if step is Step.KILL:  # zombies stay in the group until init, which may never, reaps them
-            self._watching.deadline = trio.current_time() + _GROUP_PATIENCE
+            self._watching.deadline = trio.current_time() + _GROUP_TIMEOUT

@@ -15,9 +15,12 @@ from .launch import Launch, prepare
 from .stderr import StderrCapture
 from .tree import Step, Tree
 
-EXIT_STATUS_PATIENCE = 0.5  # from the end of stdout to the exit that usually explains it
-KILL_PATIENCE = 5.0  # from SIGKILL to giving up; a huge process takes a while to free its memory
-_STDERR_PATIENCE = 0.25  # for a slow sink to take the last lines
+# The end of stdout is usually followed by an exit, whose status explains it.
+EXIT_STATUS_TIMEOUT = 0.5
+# After SIGKILL, a huge process takes a while to free its memory.
+KILL_TIMEOUT = 5.0
+# A slow sink has this long to take the remaining lines.
+_STDERR_TIMEOUT = 0.25
 
 _log = logging.getLogger("mcp_trio")
 
@@ -64,7 +67,7 @@ class Child:
             self._output_ended = True
         if self._closed:
             raise trio.ClosedResourceError("the child's scope has ended")
-        with trio.move_on_after(EXIT_STATUS_PATIENCE):
+        with trio.move_on_after(EXIT_STATUS_TIMEOUT):
             await self._exited.wait()
             await self._stderr.caught_up.wait()
         return b""
@@ -112,10 +115,10 @@ class Child:
             self._stdin.close()
             self._stdout.cut()  # sends away a reader that is still waiting
             self._start_shielded(nursery, self._discard_stdout)
-            await _climb_ladder(self._tree, self._gone, self._target.shutdown, hurry=hurry)
-            await _wait_in_real_time(self._gone, KILL_PATIENCE)
+            await _escalate(self._tree, self._gone, self._target.shutdown, hurry=hurry)
+            await _wait_in_real_time(self._gone, KILL_TIMEOUT)
             self._stderr.finish()
-            await _wait_in_real_time(self._stderr.finished, _STDERR_PATIENCE)
+            await _wait_in_real_time(self._stderr.finished, _STDERR_TIMEOUT)
             if not self._no_survivors:
                 _log.warning("some processes of %r may have outlived it", self._target)
         finally:
@@ -129,7 +132,8 @@ async def _run_in(scope: trio.CancelScope, job: Callable[[], Awaitable[None]]) -
         await job()
 
 
-async def _climb_ladder(tree: Tree, gone: trio.Event, waits: Shutdown, *, hurry: bool) -> None:
+async def _escalate(tree: Tree, gone: trio.Event, waits: Shutdown, *, hurry: bool) -> None:
+    """Send each signal in turn, after its wait, until the tree is gone."""
     for step, normal, cancelled in zip(Step, waits.normal, waits.cancelled, strict=True):
         try:
             await wait_for_close(gone, cancelled if hurry else normal, cancelled)
@@ -140,9 +144,9 @@ async def _climb_ladder(tree: Tree, gone: trio.Event, waits: Shutdown, *, hurry:
         tree.signal(step)
 
 
-async def _wait_in_real_time(event: trio.Event, patience: float) -> None:
+async def _wait_in_real_time(event: trio.Event, seconds: float) -> None:
     """Wait under a shield. A test's mock clock must not make us abandon a process early."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + seconds
     while not event.is_set() and (left := deadline - time.monotonic()) > 0:
         with trio.move_on_after(left, shield=True):
             await event.wait()
@@ -166,7 +170,7 @@ async def _spawn(launch: Launch) -> Tree:
 async def open_child(target: Stdio) -> AsyncIterator[Child]:
     """Start ``target``. Leaving the block stops its tree, reaps it and closes every pipe.
 
-    Cancellation, at any point, selects the shorter ladder; it never skips teardown.
+    Cancellation, at any point, selects the shorter waits; it never skips teardown.
 
     Raises:
         ConnectError: The program could not be started.

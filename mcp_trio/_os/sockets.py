@@ -48,6 +48,8 @@ class Connection(trio.abc.Stream):
 
 
 class PlainConnection(Connection):
+    """A connected socket without TLS."""
+
     #: Seconds for which a write waits for the peer to read on.
     write_timeout: float = math.inf
 
@@ -139,7 +141,10 @@ def _tune_tcp(sock: socket.socket, silence_limit: float) -> None:
 
 
 class TlsConnection(Connection):
-    """TLS over another connection. Messages mark their own ends, so no close_notify is awaited."""
+    """A TLS session over another connection.
+
+    Messages mark their own ends, so it does not wait for the peer's ``close_notify``.
+    """
 
     def __init__(self, inner: Connection, context: ssl.SSLContext, hostname: str | None) -> None:
         """With no ``hostname``, this is the server's side."""

@@ -18,6 +18,8 @@ _default_sink = logging.getLogger("mcp_trio.stderr")
 
 
 class StderrCapture:
+    """The reader of a child's standard error, which keeps its tail and feeds the sink."""
+
     def __init__(self, target: Stdio, pipe: Reader) -> None:
         self._target = target
         self._pipe = pipe

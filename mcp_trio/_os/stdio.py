@@ -16,8 +16,8 @@ _READ_SIZE = 65536
 _claimed = False
 
 
-class _Blocking:
-    """A file, or anything on Windows: what cannot be waited for."""
+class _BlockingStream:
+    """A descriptor that cannot be polled: a regular file, or anything on Windows."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
@@ -58,7 +58,7 @@ class _Blocking:
             raise trio.BrokenResourceError(error.strerror) from error
 
 
-class _Shared(_Blocking):
+class _SharedStream(_BlockingStream):
     """A terminal, or a pipe that is standard error too: others rely on it to stay blocking."""
 
     async def _wait_readable(self) -> None:
@@ -75,7 +75,9 @@ class _Shared(_Blocking):
             rest = rest[self._write(rest[: getattr(select, "PIPE_BUF", 512)]) :]
 
 
-class _Pair:
+class _StapledStream:
+    """A `ByteStream` that reads from one stream and writes to another."""
+
     def __init__(self, reader: ByteStream, writer: ByteStream) -> None:
         self._reader = reader
         self._writer = writer
@@ -109,7 +111,7 @@ def claim_stdio() -> Iterator[ByteStream]:
             _flush_stdout()  # what was printed before, and is still in the buffer
             stack.callback(_flush_stdout)
             stack.enter_context(redirect_stdout(sys.stderr))
-            yield _Pair(reader, writer)
+            yield _StapledStream(reader, writer)
     finally:
         _claimed = False
 
@@ -134,13 +136,13 @@ def _divert(stack: ExitStack, fd: int, stand_in: int) -> ByteStream:
 
         mode = os.fstat(original).st_mode
         if os.isatty(original):
-            return _Shared(original)
+            return _SharedStream(original)
         if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
             # The flag is shared with every copy, and would make writes to a joined stderr fail.
             if sys.__stderr__ is not None and os.path.sameopenfile(original, 2):
-                return _Shared(original)
+                return _SharedStream(original)
             stack.callback(os.set_blocking, original, os.get_blocking(original))
             pipe = Pipe(os.dup(original))
             stack.callback(pipe.close)
             return pipe
-    return _Blocking(original)
+    return _BlockingStream(original)

@@ -9,7 +9,7 @@ BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class ByteStream(Protocol):
-    """Like ``trio.abc.Stream``, but it can be written and closed without waiting.
+    """A stream like ``trio.abc.Stream``, which can also be written without waiting.
 
     Failures are ``trio.BrokenResourceError``, or ``trio.ClosedResourceError`` once closed.
     """

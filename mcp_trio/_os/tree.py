@@ -10,7 +10,7 @@ from .._errors import ConnectError
 
 
 class Step(enum.Enum):
-    """The rungs of the shutdown ladder that follow the closing of stdin."""
+    """The signals that a tree is sent, in order, after its stdin has been closed."""
 
     INTERRUPT = "SIGINT"
     TERMINATE = "SIGTERM"
@@ -18,6 +18,8 @@ class Step(enum.Enum):
 
 
 class Writer(Protocol):
+    """Our end of a child's standard input."""
+
     def send_nowait(self, data: bytes | memoryview) -> int: ...
 
     async def send_all(self, data: bytes | memoryview) -> None: ...
@@ -26,6 +28,8 @@ class Writer(Protocol):
 
 
 class Reader(Protocol):
+    """Our end of a child's standard output or standard error."""
+
     at_eof: bool
 
     async def receive_some(self, max_bytes: int = ...) -> bytes: ...

@@ -22,10 +22,12 @@ from .job import Job  # noqa: E402
 
 _CREATE_SUSPENDED = 0x4
 _POLL_INTERVAL = 0.01  # Windows does not promise to deliver a job's "empty" notice
-_REAP_PATIENCE = 1.0
+_REAP_TIMEOUT = 1.0
 
 
 class _Writer:
+    """A `Writer` on one of Trio's Windows pipes."""
+
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
@@ -40,6 +42,8 @@ class _Writer:
 
 
 class _Reader:
+    """A `Reader` on one of Trio's Windows pipes."""
+
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._reading = trio.CancelScope()
@@ -79,6 +83,8 @@ class _Reader:
 
 
 class JobTree:
+    """A `Tree` whose processes are those of one Job Object."""
+
     def __init__(self, process: trio.Process, job: Job, cleanup: AsyncExitStack) -> None:
         self._process = process
         self._job = job
@@ -144,6 +150,6 @@ async def _release(process: trio.Process) -> None:
         if stream is not None:
             await trio.aclose_forcefully(stream)
     if process.returncode is None:
-        with suppress(OSError), trio.move_on_after(_REAP_PATIENCE):
+        with suppress(OSError), trio.move_on_after(_REAP_TIMEOUT):
             process.kill()
             await process.wait()

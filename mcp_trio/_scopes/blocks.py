@@ -29,6 +29,8 @@ def async_block(
 
 
 class _Block(Generic[_T]):
+    """The context manager that `async_block` makes from one generator."""
+
     def __init__(self, generator: AsyncGenerator[_T, None]) -> None:
         self._generator = generator
         self._entered = False

@@ -1,4 +1,4 @@
-"""Our own time limits, which stand still while a person is being waited for."""
+"""Timeouts that pause while we wait for a person, such as one who is logging in."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ _innermost: ContextVar["Deadline | None"] = ContextVar("mcp_trio_deadline", defa
 
 
 class Deadline:
-    """Like ``trio.move_on_after``. Blocks that use it one after another share its seconds."""
+    """A timeout like ``trio.move_on_after``, which `waiting_for_user` can pause.
+
+    Blocks that use it one after another share its seconds.
+    """
 
     __slots__ = ("_left", "_outer", "_pauses", "_scope")
 

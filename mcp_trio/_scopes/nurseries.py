@@ -65,7 +65,7 @@ def _reraise(error: BaseException) -> NoReturn:
 async def open_lingering_scope() -> AsyncIterator[trio.Nursery]:
     """Like `open_scope`, but its tasks ignore outside cancellation until the block ends.
 
-    For tasks that teardown itself needs, such as the reader of the reply to a farewell.
+    For tasks that teardown itself needs, such as the reader of the reply to a session's DELETE.
     """
     shield = trio.CancelScope(shield=True)
     opened = trio.Event()
@@ -88,9 +88,12 @@ async def open_lingering_scope() -> AsyncIterator[trio.Nursery]:
             shield.cancel()
 
 
-async def wait_for_close(done: trio.Event, patience: float, once_cancelled: float) -> None:
-    """Wait for ``done`` during teardown: ``patience`` seconds, cut short by cancellation."""
-    deadline = trio.current_time() + patience
+async def wait_for_close(done: trio.Event, seconds: float, once_cancelled: float) -> None:
+    """Wait for ``done`` during teardown, for up to ``seconds``.
+
+    A cancellation leaves at most ``once_cancelled`` more seconds, and is raised after them.
+    """
+    deadline = trio.current_time() + seconds
     try:
         with trio.move_on_at(deadline):
             await done.wait()

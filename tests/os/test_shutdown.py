@@ -199,7 +199,7 @@ async def test_a_killed_keeper_takes_the_servers_group_with_it(caplog):
 
 @linux_only
 async def test_a_keeper_that_never_answers_is_killed(monkeypatch, caplog):
-    monkeypatch.setattr(process, "KILL_PATIENCE", 0.05)
+    monkeypatch.setattr(process, "KILL_TIMEOUT", 0.05)
     monkeypatch.setattr(signal, "SIGCONT", 0)  # so that it stays stopped
     with assert_no_leaks():
         async with open_child(shell("exec sleep 600", shutdown=AT_ONCE)) as child:
@@ -226,7 +226,7 @@ async def test_a_process_that_may_not_be_signalled_is_reported_and_not_awaited(
 
     (script := tmp_path / "keeper.py").write_text(REFUSING_KEEPER.format(script=str(keeper.SCRIPT)))
     monkeypatch.setattr(keeper, "SCRIPT", script)
-    monkeypatch.setattr(process, "KILL_PATIENCE", 600)
+    monkeypatch.setattr(process, "KILL_TIMEOUT", 600)
     with assert_no_leaks():
         async with open_child(Stdio("sleep", ["600"], shutdown=AT_ONCE)) as child:
             pass
