@@ -14,7 +14,7 @@ from .output import aside, takes_escapes
 
 _T = TypeVar("_T")
 
-_PATIENCE = 0.5  # what is quicker than this shows nothing
+_SPINNER_DELAY = 0.5  # what is quicker than this shows nothing
 _FRAME = 0.1
 _BAR_WIDTH = 24
 
@@ -64,7 +64,7 @@ class Activity:
             while True:
                 await trio.sleep(_FRAME)
                 elapsed = trio.current_time() - began
-                if self._label is not None and (self._progress or elapsed >= _PATIENCE):
+                if self._label is not None and (self._progress or elapsed >= _SPINNER_DELAY):
                     aside.show_status(self._line(self._label, elapsed))
 
     def _line(self, label: str, elapsed: float) -> str:

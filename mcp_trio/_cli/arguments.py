@@ -38,8 +38,8 @@ Arguments, in any mix:
 
 
 @attrs.frozen
-class Words:
-    """Arguments as they were given.
+class RawArguments:
+    """A tool's arguments as they were typed, before a schema has given them types.
 
     Attributes:
         texts: From ``key=text`` and ``key@=file``; they wait for a schema.
@@ -52,7 +52,7 @@ class Words:
     objects: dict[str, Any] = attrs.Factory(dict)
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "Words":
+    def parse(cls, words: Sequence[str]) -> "RawArguments":
         if sum(bool(re.fullmatch(r"@?-|[^=]+@=-", word)) for word in words) > 1:
             raise click.UsageError("Standard input can be read only once.")
         parsed = cls()
@@ -112,14 +112,16 @@ class Words:
             raise click.UsageError(f"{owner} needs {', '.join(wanted)}.{hint}")
         return arguments
 
-    def _split(self, properties: dict[str, Schema]) -> tuple["Words", dict[str, "Words"]]:
+    def _split(
+        self, properties: dict[str, Schema]
+    ) -> tuple["RawArguments", dict[str, "RawArguments"]]:
         """Take out each ``a.b`` where ``a`` is an object and there is no argument ``a.b``."""
-        own, nested = Words(objects=self.objects), dict[str, Words]()
+        own, nested = RawArguments(objects=self.objects), dict[str, RawArguments]()
         for key in [*self.texts, *self.exact]:
             head, _, rest = key.partition(".")
             is_field = rest and key not in properties and head in properties
             if is_field and "object" in properties[head].types():
-                into, name = nested.setdefault(head, Words()), rest
+                into, name = nested.setdefault(head, RawArguments()), rest
             else:
                 into, name = own, key
             if key in self.texts:

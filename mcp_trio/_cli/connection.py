@@ -12,8 +12,9 @@ import trio
 
 import mcp_trio
 
+from .._wire import revisions
 from .activity import Activity, show_log, show_stderr
-from .arguments import Words
+from .arguments import RawArguments
 from .hints import hint_for
 from .questions import Questions
 from .running import run
@@ -23,7 +24,6 @@ from .targets import TARGET_OPTIONS, take_server
 _T = TypeVar("_T")
 Job = Callable[[mcp_trio.Client], Awaitable[_T]]
 
-_REVISIONS = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 _WAIT_FOR_ROOTS = 1
 _TIME_TO_APPLY_ROOTS = 0.2  # nothing in the protocol tells us when it has
 
@@ -44,7 +44,7 @@ _OPTIONS = [
     *TARGET_OPTIONS,
     click.Option(
         ["--protocol"],
-        type=click.Choice(["auto", *_REVISIONS]),
+        type=click.Choice(["auto", *revisions.ALL]),
         default="auto",
         metavar="REVISION",
         help="Insist on a revision, such as 2025-11-25, not the newest that the server speaks.",
@@ -73,7 +73,7 @@ _OPTIONS = [
 
 @attrs.define
 class Connection:
-    """How to reach a server. Each `use` connects anew; the shell has a subclass that does not."""
+    """A server and the options to reach it. Each `use` connects anew, except in the shell."""
 
     server: mcp_trio.ServerConfig
     options: dict[str, Any]
@@ -117,7 +117,7 @@ class Connection:
         ) as client:
             if client.server_info:
                 self.questions.asker = client.server_info.name
-            if self.roots and client.protocol_version != _REVISIONS[0]:
+            if self.roots and client.protocol_version != revisions.STATELESS:
                 await _let_roots_settle(client, asked_for_roots)
             yield client
 
@@ -144,7 +144,7 @@ async def _let_roots_settle(client: mcp_trio.Client, asked: trio.Event) -> None:
 
 
 class ConnectingCommand(click.Command):
-    """Adds the target and its options, and hands them to the callback as ``connection``.
+    """A command that takes the server options, and gives its callback a ``connection``.
 
     In the shell, the context's object is the connection, and the options are left out.
     """
@@ -216,7 +216,7 @@ def _take_connection(ctx: click.Context, words: list[str], command: list[str]) -
         options |= {"connect_timeout": timeout, "request_timeout": timeout}
     if (verbose or trace) and isinstance(server.target, mcp_trio.Stdio):
         server = attrs.evolve(server, target=attrs.evolve(server.target, stderr=show_stderr))
-    questions = Questions(Words.parse(answers) if answers else None)
+    questions = Questions(RawArguments.parse(answers) if answers else None)
     if trace:
         from .trace import tracing
 

@@ -16,6 +16,8 @@ _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "fal
 
 @attrs.frozen
 class Field:
+    """One field of an elicitation form."""
+
     name: str
     schema: Schema
     required: bool

@@ -25,7 +25,7 @@ def hint_for(
     target = server.target
     match error:
         case mcp_trio.AuthError():
-            return _for_a_refusal(error, server, name)
+            return _for_an_auth_error(error, server, name)
         case mcp_trio.ConnectError() if insisted and _was_answered(error):
             return "Leave out --protocol, to use the newest revision that the server speaks."
         case mcp_trio.ConnectError() if isinstance(target, mcp_trio.Stdio):
@@ -45,7 +45,7 @@ def hint_for(
     return None
 
 
-def _for_a_refusal(
+def _for_an_auth_error(
     error: mcp_trio.AuthError, server: mcp_trio.ServerConfig, name: str | None
 ) -> str | None:
     from mcp_trio.auth import LoginRequiredError

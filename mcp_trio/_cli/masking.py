@@ -22,7 +22,7 @@ _SECRET_NAME = re.compile(
 )
 _NAME = re.compile(r"""(?<![\w-])([\w-]{1,80})\\?["']?[ \t]{0,4}[:=][ \t]{0,4}(\\?["'])?""")
 _BARE_VALUE = re.compile(r"""(?:(?:Bearer|Basic|token) +)?[^\s&,;"'\\}\]]*""")
-_SHAPES = re.compile(
+_TOKEN_PATTERNS = re.compile(
     r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^\s/@\"]{1,500}(?=@)"
     r"|(?<![\w-])(?:eyJ[\w-]{8,}\.[\w-]+\.[\w-]*|(?:sk-|gh[pousr]_|github_pat_|xox[a-z]-)[\w-]{16,})"
 )
@@ -32,6 +32,8 @@ _SHORTEST_NAMED = 4
 
 
 class Masker:
+    """A filter that hides a target's credentials, and whatever looks like one."""
+
     def __init__(self, target: object) -> None:
         secrets = {
             value
@@ -44,7 +46,7 @@ class Masker:
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
-        return _mask_assignments(_SHAPES.sub(MASK, text))
+        return _mask_assignments(_TOKEN_PATTERNS.sub(MASK, text))
 
     def json(self, value: Any, *, secret: bool = False) -> Any:
         match value:

@@ -27,16 +27,18 @@ json_option = click.option(
 
 
 class OutputError(OSError):
-    """Standard output could not be written."""
+    """A failure to write to standard output."""
 
 
 def prepare_streams() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(handlers=[_Complainer(logging.WARNING)])
+    logging.basicConfig(handlers=[_WarningHandler(logging.WARNING)])
 
 
-class _Complainer(logging.Handler):
+class _WarningHandler(logging.Handler):
+    """A log handler that prints the library's warnings on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         complain(record.getMessage())
 

@@ -11,7 +11,7 @@ import trio
 
 from .. import types
 from .._text import printable
-from .arguments import Words, typed
+from .arguments import RawArguments, typed
 from .forms import Field, fields_of, shown
 from .keyboard import ReadLine, open_keyboard
 from .output import aside, complain, one_line, takes_styles
@@ -21,14 +21,14 @@ _DECLINE = types.ElicitResult(action="decline")
 
 
 class Questions:
-    """Answers elicitation, from ``--answer`` or at the terminal.
+    """The elicitation callback, which answers from ``--answer`` or asks at the terminal.
 
     Attributes:
         asker: The server's name.
         keyboard_free: False while the shell waits for a command.
     """
 
-    def __init__(self, prepared: Words | None) -> None:
+    def __init__(self, prepared: RawArguments | None) -> None:
         self.asker = "the server"
         self.keyboard_free = True
         self._prepared = prepared
@@ -83,7 +83,7 @@ def _without_a_terminal(request: types.ElicitRequestParams) -> str:
     return f"There is no terminal to ask at. Use {options or '--answer {}'}"
 
 
-def _filled_in(fields: list[Field], words: Words) -> dict[str, Any]:
+def _filled_in(fields: list[Field], words: RawArguments) -> dict[str, Any]:
     """One call may bring several forms; each gets only the answers that it asks for."""
     content = {}
     for field in fields:
@@ -105,6 +105,8 @@ def _tell(text: str, *, end: str = "\n", **style: Any) -> None:
 
 
 class _Dialogue:
+    """The prompts at the terminal for one elicitation request."""
+
     def __init__(self, read_line: ReadLine) -> None:
         self._read_line = read_line
 

@@ -24,7 +24,7 @@ FAILURES = (click.ClickException, mcp_trio.McpError)
 
 
 class Commands(click.Group):
-    """Imports each command when it is wanted, and reports how it failed."""
+    """A command group that imports each command when it is wanted, and reports its failure."""
 
     def __init__(self, *args: Any, modules: Mapping[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

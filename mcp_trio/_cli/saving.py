@@ -120,7 +120,7 @@ def _destination(ctx: click.Context, _: click.Parameter, name: str | None) -> De
     return Destination(path, is_folder)
 
 
-def refuse_two_outputs(destination: Destination | None, as_json: bool) -> None:
+def check_one_output(destination: Destination | None, as_json: bool) -> None:
     if as_json and destination and destination.path is None:
         raise click.UsageError("--json and --save - cannot share standard output.")
 

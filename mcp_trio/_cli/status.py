@@ -6,6 +6,8 @@ import mcp_trio
 
 
 class Status(enum.IntEnum):
+    """An exit status of the command."""
+
     FAILED = 1
     USAGE = 2
     NO_CONNECTION = 3

@@ -13,6 +13,8 @@ _LONGEST_LINE = 4000
 
 
 class _Tracer(logging.Handler):
+    """A log handler that prints wire messages and events, timed and masked."""
+
     def __init__(self, masker: Masker) -> None:
         super().__init__()
         self._masker = masker

@@ -1,4 +1,4 @@
-"""Our standing with one server: its grant, and whose turn it is to get a new one."""
+"""The grant for one server, and the lock that lets one request at a time replace it."""
 
 import threading
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from ._grant import Grant
 from ._store import Lock, Store
 
 
-class Turn(threading.local):
-    """Lets one request at a time renew the token. The others share its wait, and its failure.
+class RenewalLock(threading.local):
+    """A lock that lets one request at a time renew the token. Waiters share its failure.
 
     Each thread has its own, and meets the others at the store's lock as another process would.
     """
@@ -28,11 +28,11 @@ class Turn(threading.local):
         self._failure: McpError | None = None
         self._waiters = trio.lowlevel.ParkingLot()
 
-    async def wait(self, *, attended: bool) -> bool:
+    async def wait(self, *, interactive: bool) -> bool:
         """Return True once it is free; or False, rather than keep a background request waiting."""
         earlier = self._failure
         while self._taken:
-            if self._with_user and not attended:
+            if self._with_user and not interactive:
                 return False
             with waiting_for_user() if self._with_user else nullcontext():
                 await self._waiters.park()
@@ -67,10 +67,12 @@ class Turn(threading.local):
 
 
 class Account:
+    """One server's current grant, and our access to it in the store."""
+
     def __init__(
         self, store: Store, server: httpx.URL, *, client_id: str | None, issuer: str | None
     ) -> None:
-        self.turn = Turn()
+        self.renewal = RenewalLock()
         #: What the logins for this grant asked for. To ask for the same again would be no use.
         self.asked: tuple[str, ...] = ()
         #: When a login last ended, if the server has accepted no token since.

@@ -15,7 +15,7 @@ from .._text import excerpt
 from . import _urls
 from ._account import Account
 from ._challenge import Challenge, read_challenge, scope_list
-from ._discovery import Authority, Known, discover, same_issuer
+from ._discovery import Authority, Overrides, discover, same_issuer
 from ._grant import Grant
 from ._requests import AuthRequests
 from ._steps import Flow, Steps, as_flow
@@ -23,16 +23,16 @@ from ._store import Store
 
 MAX_STEP_UPS = 2  # for one request
 MAX_SENDS = 8  # of one request, however often others replace the token meanwhile
-_PROBATION = 60  # seconds in which the refusal of a brand-new token leads to no further login
+_LOGIN_COOLDOWN = 60  # seconds in which a rejected new token leads to no further login
 
 
 @attrs.define
 class Attempt:
-    """What has been tried for one request, so that nothing is tried for ever."""
+    """A record of what has been tried for one request, so that nothing is tried for ever."""
 
-    errands: AuthRequests
+    requests: AuthRequests
     account: Account
-    known: Known
+    overrides: Overrides
     token: str | None = None
     renewed: bool = False
     authorized: bool = False
@@ -40,11 +40,13 @@ class Attempt:
 
 
 class BearerAuth(httpx.Auth, abc.ABC):
+    """The base of every kind of client: it sends a token, and replaces one that is rejected."""
+
     def __init__(
         self,
         store: Store,
         client_id: str | None,
-        known: Known,
+        overrides: Overrides,
         scopes: Iterable[str] | None,
     ) -> None:
         check_type("client_id", client_id, str | None, "a string")
@@ -56,20 +58,19 @@ class BearerAuth(httpx.Auth, abc.ABC):
                 )
         self._store = store
         self._client_id = client_id
-        self._known = known
+        self._overrides = overrides
         self._scopes = None if scopes is None else scope_list(scopes)
         self._accounts: dict[httpx.URL, Account] = {}
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}(client_id={self._client_id!r}, issuer={self._known.issuer!r})"
-        )
+        issuer = self._overrides.issuer
+        return f"{type(self).__name__}(client_id={self._client_id!r}, issuer={issuer!r})"
 
     @abc.abstractmethod
     def _can_renew(self, grant: Grant) -> bool: ...
 
     @abc.abstractmethod
-    def _renew(self, errands: AuthRequests, grant: Grant) -> Steps[Grant]:
+    def _renew(self, requests: AuthRequests, grant: Grant) -> Steps[Grant]:
         """Get a new access token without a person. Return a grant without one if that is over."""
 
     @abc.abstractmethod
@@ -85,15 +86,18 @@ class BearerAuth(httpx.Auth, abc.ABC):
         return as_flow(self._send(request))
 
     def _begin(self, request: httpx.Request) -> Attempt:
-        errands = AuthRequests.of(request)
-        if (account := self._accounts.get(errands.server)) is None:
-            account = self._accounts[errands.server] = Account(
-                self._store, errands.server, client_id=self._client_id, issuer=self._known.issuer
+        requests = AuthRequests.of(request)
+        if (account := self._accounts.get(requests.server)) is None:
+            account = self._accounts[requests.server] = Account(
+                self._store,
+                requests.server,
+                client_id=self._client_id,
+                issuer=self._overrides.issuer,
             )
-        known = self._known
-        if known.issuer is None and account.grant and account.grant.issuer_named:
-            known = attrs.evolve(known, issuer=account.grant.issuer)
-        return Attempt(known.trust(errands), account, known)
+        overrides = self._overrides
+        if overrides.issuer is None and account.grant and account.grant.issuer_named:
+            overrides = attrs.evolve(overrides, issuer=account.grant.issuer)
+        return Attempt(overrides.trust(requests), account, overrides)
 
     def _send(self, request: httpx.Request) -> Steps[None]:
         attempt = self._begin(request)
@@ -116,20 +120,20 @@ class BearerAuth(httpx.Auth, abc.ABC):
                 response.status_code == 403 and challenge.error != "insufficient_scope"
             ):
                 return
-            if not (yield partial(account.turn.wait, attended=attempt.errands.attended)):
+            if not (yield partial(account.renewal.wait, interactive=attempt.requests.interactive)):
                 return
-            with account.turn.taken():
+            with account.renewal.taken():
                 if not (yield from self._recover(attempt, challenge)):
                     break
-        if attempt.errands.fetcher is None:  # httpx would return the reply to our last errand
+        if attempt.requests.fetcher is None:  # httpx would return the last auth request's reply
             raise AuthError(f"HTTP {response.status_code}: the server refused every token")
 
     def _renew_ahead(self, attempt: Attempt, grant: Grant) -> Steps[None]:
         """Renew a token that is due. After a failure the server decides whether it still serves."""
-        turn = attempt.account.turn
+        renewal = attempt.account.renewal
         try:
-            if (yield partial(turn.wait, attended=attempt.errands.attended)):
-                with turn.taken():
+            if (yield partial(renewal.wait, interactive=attempt.requests.interactive)):
+                with renewal.taken():
                     yield from self._renew_once(attempt, grant, grant.access_token)
         except McpError as error:
             log.info("could not renew the token ahead of time: %s", error)
@@ -148,13 +152,13 @@ class BearerAuth(httpx.Auth, abc.ABC):
                 elif grant.improves_on(stale) or not self._can_renew(grant):
                     account.adopt(grant)
                 else:
-                    log.info("renewing the token for %s", _urls.shown(attempt.errands.server))
+                    log.info("renewing the token for %s", _urls.shown(attempt.requests.server))
                     grant = attrs.evolve(grant, token_endpoint=known.token_endpoint)
-                    account.save((yield from self._renew(attempt.errands, grant)))
+                    account.save((yield from self._renew(attempt.requests, grant)))
                     attempt.renewed = True
 
         # Once asked, the issuer has spent the refresh token, and its reply is our only way on.
-        yield from attempt.errands.to_the_end(under_lock())
+        yield from attempt.requests.uninterrupted(under_lock())
 
     def _recover(self, attempt: Attempt, challenge: Challenge) -> Steps[bool]:
         """Return whether there is now a token worth another try."""
@@ -163,7 +167,7 @@ class BearerAuth(httpx.Auth, abc.ABC):
             return True
         if challenge.error == "insufficient_scope" and grant and attempt.token:
             return (yield from self._step_up(attempt, challenge, grant))
-        if not (attempt.errands.attended or (grant and self._can_renew(grant))):
+        if not (attempt.requests.interactive or (grant and self._can_renew(grant))):
             return False
         # Asked anew each time: a move to another authorization server shows only as a 401.
         authority = yield from self._discover(attempt, challenge)
@@ -175,10 +179,10 @@ class BearerAuth(httpx.Auth, abc.ABC):
             if account.grant and account.grant.access_token not in (None, attempt.token):
                 return True
         since = account.unproven_since
-        if attempt.authorized or (since is not None and time.monotonic() - since < _PROBATION):
+        if attempt.authorized or (since is not None and time.monotonic() - since < _LOGIN_COOLDOWN):
             return False
         attempt.authorized = True
-        return (yield from self._start_over(attempt, authority, challenge, grant))
+        return (yield from self._new_grant(attempt, authority, challenge, grant))
 
     def _step_up(self, attempt: Attempt, challenge: Challenge, grant: Grant) -> Steps[bool]:
         lacking = set(challenge.scopes) - {*grant.scopes, *attempt.account.asked}
@@ -189,32 +193,32 @@ class BearerAuth(httpx.Auth, abc.ABC):
             raise AuthError(f"HTTP 403: the server wants more than was granted: {wanted}")
         attempt.step_ups += 1
         authority = yield from self._discover(attempt, challenge)
-        return (yield from self._start_over(attempt, authority, challenge, grant))
+        return (yield from self._new_grant(attempt, authority, challenge, grant))
 
     def _discover(self, attempt: Attempt, challenge: Challenge) -> Steps[Authority]:
-        server, grant = attempt.errands.server, attempt.account.grant
+        server, grant = attempt.requests.server, attempt.account.grant
         if not _urls.is_secure(server):
             raise AuthError(
-                f"{challenge.refusal} (OAuth needs https, and {_urls.shown(server)} is not)"
+                f"{challenge.summary} (OAuth needs https, and {_urls.shown(server)} is not)"
             )
         authority = yield from discover(
-            attempt.errands, challenge, attempt.known, grant.issuer if grant else None
+            attempt.requests, challenge, attempt.overrides, grant.issuer if grant else None
         )
-        if self._client_id is not None and not attempt.errands.trusted:
-            self._check_home(grant, authority.issuer)
+        if self._client_id is not None and not attempt.requests.trusted:
+            self._check_client_issuer(grant, authority.issuer)
         return authority
 
-    def _check_home(self, grant: Grant | None, issuer: str) -> None:
+    def _check_client_issuer(self, grant: Grant | None, issuer: str) -> None:
         """A registered client belongs to the issuer that has taken it, for whichever server."""
         grants = [grant] if grant else [account.grant for account in self._accounts.values()]
-        homes = [each.issuer for each in grants if each]
-        if homes and not any(same_issuer(home, issuer) for home in homes):
+        issuers = [each.issuer for each in grants if each]
+        if issuers and not any(same_issuer(known, issuer) for known in issuers):
             raise AuthError(
-                f"the client {self._client_id} is of {excerpt(homes[0])}, and the server names"
+                f"the client {self._client_id} is of {excerpt(issuers[0])}, and the server names"
                 f" {excerpt(issuer)}, where it may not belong; if it does, name the issuer"
             )
 
-    def _start_over(
+    def _new_grant(
         self, attempt: Attempt, authority: Authority, challenge: Challenge, earlier: Grant | None
     ) -> Steps[bool]:
         if earlier and earlier.issuer == authority.issuer:

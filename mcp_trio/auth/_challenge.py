@@ -24,11 +24,13 @@ def scope_list(*groups: str | Iterable[object] | None) -> tuple[str, ...]:
 
 @attrs.frozen
 class Challenge:
+    """The ``Bearer`` challenge of a 401 or 403 reply."""
+
     error: str | None = None
     scopes: tuple[str, ...] = ()
     resource_metadata: str | None = None
     #: The status and the start of the body, for when OAuth turns out not to be the answer.
-    refusal: str = attrs.field(default="", eq=False)
+    summary: str = attrs.field(default="", eq=False)
 
 
 def read_challenge(response: httpx.Response, token: str | None = None) -> Challenge | None:
@@ -45,7 +47,7 @@ def read_challenge(response: httpx.Response, token: str | None = None) -> Challe
         return None
     found = schemes.get("bearer", {})
     body = response.content.replace(token.encode(), b"[secret]") if token else response.content
-    refusal = f"HTTP {response.status_code}: {excerpt(body)}".removesuffix(": ")
+    summary = f"HTTP {response.status_code}: {excerpt(body)}".removesuffix(": ")
     return Challenge(
-        found.get("error"), scope_list(found.get("scope")), found.get("resource_metadata"), refusal
+        found.get("error"), scope_list(found.get("scope")), found.get("resource_metadata"), summary
     )

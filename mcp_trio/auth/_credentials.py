@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import check_type
 from ._bearer import Attempt, BearerAuth
-from ._discovery import Authority, Known
+from ._discovery import Authority, Overrides
 from ._grant import Grant, Registration
 from ._requests import AuthRequests
 from ._steps import Steps
@@ -19,7 +19,7 @@ _CURVE_ALGORITHMS = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "E
 
 
 class ClientCredentials(BearerAuth):
-    """Authorizes a program by a secret or a private key. Pass it as a target's ``auth``.
+    """An OAuth client that acts for itself, by a secret or a key. Pass it as a target's ``auth``.
 
     Tokens are kept in memory, and fetched anew when they expire or lack a scope. A failure is
     an `AuthError` from the call that needed the token; cancelling that call is always safe.
@@ -49,7 +49,7 @@ class ClientCredentials(BearerAuth):
         issuer: str | None = None,
         scopes: Iterable[str] | None = None,
     ) -> None:
-        super().__init__(MemoryStore(), client_id, Known.checked(issuer, None, None), scopes)
+        super().__init__(MemoryStore(), client_id, Overrides.checked(issuer, None, None), scopes)
         check_type("client_secret", client_secret, str | None, "a string")
         if not client_id or bool(client_secret) == bool(private_key):
             raise ValueError("give a client_id, and either a client_secret or a private_key")
@@ -59,14 +59,14 @@ class ClientCredentials(BearerAuth):
     def _can_renew(self, grant: Grant) -> bool:
         return True
 
-    def _renew(self, errands: AuthRequests, grant: Grant) -> Steps[Grant]:
+    def _renew(self, requests: AuthRequests, grant: Grant) -> Steps[Grant]:
         form = {"grant_type": "client_credentials"}
         if grant.scopes:
             form["scope"] = " ".join(grant.scopes)
         if self._signer is not None:
             form["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
             form["client_assertion"] = self._signer.assertion(grant.client.client_id, grant.issuer)
-        return (yield from request_tokens(errands, grant, form))
+        return (yield from request_tokens(requests, grant, form))
 
     def _authorize(
         self, attempt: Attempt, authority: Authority, scopes: tuple[str, ...]
@@ -85,11 +85,13 @@ class ClientCredentials(BearerAuth):
         )
         with attempt.account.lock() as lock:
             yield lock.acquire
-            attempt.account.save((yield from self._renew(attempt.errands, grant)))
+            attempt.account.save((yield from self._renew(attempt.requests, grant)))
         return True
 
 
 class _Signer:
+    """A private key that signs client assertions (RFC 7523)."""
+
     def __init__(self, pem: str | bytes, algorithm: str | None, key_id: str | None) -> None:
         import jwt
         from cryptography.exceptions import UnsupportedAlgorithm

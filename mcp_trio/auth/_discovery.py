@@ -23,8 +23,8 @@ class Authority:
     resource_scopes: tuple[str, ...] = ()
     #: Nothing was published, so ``metadata`` holds the default paths of 2025-03-26.
     guessed: bool = False
-    #: What the server said that led us here.
-    refusal: str = ""
+    #: The `Challenge.summary` of the reply that led us here.
+    challenge_summary: str = ""
 
     def offers(self, field: str) -> tuple[str, ...]:
         return list_in(self.metadata, f"{field}_supported")
@@ -43,8 +43,8 @@ def same_issuer(one: str, other: str) -> bool:
 
 
 @attrs.frozen(kw_only=True)
-class Known:
-    """What the user has told us, which stands above what any server says."""
+class Overrides:
+    """The settings that the user gave, which take the place of what a server publishes."""
 
     issuer: str | None = None
     resource: str | None = None
@@ -54,54 +54,58 @@ class Known:
     @classmethod
     def checked(
         cls, issuer: str | None, resource: str | None, metadata: str | Mapping[str, object] | None
-    ) -> "Known":
+    ) -> "Overrides":
         """Raises ValueError."""
         check_type("resource", resource, str | None, "a string")
         url, fields = (metadata, {}) if isinstance(metadata, str) else (None, dict(metadata or {}))
-        known = cls(issuer=issuer, resource=resource, metadata_url=url, fields=fields)
-        for name, value in {"issuer": issuer, "issuer_metadata": url, **known._endpoints()}.items():
+        overrides = cls(issuer=issuer, resource=resource, metadata_url=url, fields=fields)
+        for name, value in {
+            "issuer": issuer,
+            "issuer_metadata": url,
+            **overrides._endpoints(),
+        }.items():
             if value is not None and not (
                 (parsed := _urls.parse(value)) and _urls.is_secure(parsed)
             ):
                 raise ValueError(f"{name} must be an https URL")
-        return known
+        return overrides
 
     def _endpoints(self) -> Json:
         return {name: url for name, url in self.fields.items() if name.endswith("_endpoint")}
 
-    def trust(self, errands: AuthRequests) -> AuthRequests:
+    def trust(self, requests: AuthRequests) -> AuthRequests:
         named = tuple(str(httpx.URL(url)) for url in self._endpoints().values())
-        return errands.trusting(bool(self.issuer or self.metadata_url), named)
+        return requests.trusting(bool(self.issuer or self.metadata_url), named)
 
 
 def discover(
-    errands: AuthRequests, challenge: Challenge, known: Known, preferred: str | None
+    requests: AuthRequests, challenge: Challenge, overrides: Overrides, preferred: str | None
 ) -> Steps[Authority]:
     """Find the authorization server. Of several, choose ``preferred`` if it is one."""
-    server = errands.server
+    server = requests.server
     places = [challenge.resource_metadata] if challenge.resource_metadata else []
     places += _well_known(server, "oauth-protected-resource", at_root_too=True)
-    found = yield from _first(errands.trusting(False), places, "resource metadata", "resource")
-    resource = known.resource or (found["resource"] if found else _urls.canonical(server))
-    if not (known.resource or _urls.covers(resource, server)):
+    found = yield from _first(requests.trusting(False), places, "resource metadata", "resource")
+    resource = overrides.resource or (found["resource"] if found else _urls.canonical(server))
+    if not (overrides.resource or _urls.covers(resource, server)):
         raise AuthError(f"the metadata of {_urls.shown(server)} is for {excerpt(resource)}")
-    if known.metadata_url:
-        issuer = known.metadata_url
-        metadata = yield from _first(errands, [issuer], "issuer's metadata", "issuer")
-        if known.issuer:
-            _check_issuer(metadata, known.issuer)
+    if overrides.metadata_url:
+        issuer = overrides.metadata_url
+        metadata = yield from _first(requests, [issuer], "issuer's metadata", "issuer")
+        if overrides.issuer:
+            _check_issuer(metadata, overrides.issuer)
     else:
         # In 2025-03-26 a server is its own authorization server, and need publish nothing.
-        itself = () if known.issuer else (_urls.origin(server),)
+        itself = () if overrides.issuer else (_urls.origin(server),)
         listed = list_in(found, "authorization_servers") if found else itself
-        issuer = _choose(listed, known.issuer, preferred)
-        metadata = yield from _metadata_of(errands, issuer)
-    guessed = metadata is None and "token_endpoint" not in known.fields
-    if guessed and (found or known.metadata_url):
+        issuer = _choose(listed, overrides.issuer, preferred)
+        metadata = yield from _metadata_of(requests, issuer)
+    guessed = metadata is None and "token_endpoint" not in overrides.fields
+    if guessed and (found or overrides.metadata_url):
         raise AuthError(f"found no authorization server metadata for {excerpt(issuer)}")
-    metadata = (metadata or _defaults(issuer)) | known.fields
+    metadata = (metadata or _defaults(issuer)) | overrides.fields
     scopes = scope_list(list_in(found or {}, "scopes_supported"))
-    return Authority(metadata["issuer"], metadata, resource, scopes, guessed, challenge.refusal)
+    return Authority(metadata["issuer"], metadata, resource, scopes, guessed, challenge.summary)
 
 
 def _choose(listed: tuple[str, ...], required: str | None, preferred: str | None) -> str:
@@ -129,14 +133,14 @@ def _defaults(issuer: str) -> Json:
     }
 
 
-def _metadata_of(errands: AuthRequests, issuer: str) -> Steps[Json | None]:
-    url = errands.check(issuer, "authorization server")
+def _metadata_of(requests: AuthRequests, issuer: str) -> Steps[Json | None]:
+    url = requests.check(issuer, "authorization server")
     places = [
         *_well_known(url, "oauth-authorization-server"),
         *_well_known(url, "openid-configuration"),
         f"{_urls.canonical(url).rstrip('/')}/.well-known/openid-configuration",
     ]
-    metadata = yield from _first(errands, places, "authorization server's metadata", "issuer")
+    metadata = yield from _first(requests, places, "authorization server's metadata", "issuer")
     _check_issuer(metadata, issuer)
     return metadata
 
@@ -154,12 +158,12 @@ def _well_known(url: httpx.URL, name: str, *, at_root_too: bool = False) -> list
 
 
 def _first(
-    errands: AuthRequests, places: Iterable[str], role: str, field: str
+    requests: AuthRequests, places: Iterable[str], role: str, field: str
 ) -> Steps[Json | None]:
     """Return the first document that has ``field``, or None if there surely is none."""
     outage = None
     for place in dict.fromkeys(places):
-        response = yield from errands.send("GET", place, role)
+        response = yield from requests.send("GET", place, role)
         if response.is_success and text_in(document := json_of(response), field):
             return document
         if response.is_server_error or response.status_code == 429:

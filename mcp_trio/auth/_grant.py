@@ -7,7 +7,7 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Registration:
-    """Who we are to one authorization server."""
+    """Our client ID and credentials at one authorization server."""
 
     client_id: str
     client_secret: str | None = attrs.field(default=None, repr=False)

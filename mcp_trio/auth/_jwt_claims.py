@@ -15,8 +15,8 @@ _SCOPE_CLAIMS = ("scope", "scp", "scopes")
 _WEB_URL = re.compile(r"((?:http|ws)s?://[^/?#]+)(.*)", re.IGNORECASE | re.DOTALL)
 
 
-class UnfitTokenError(Exception):
-    """Its text is for the log, and never holds the token."""
+class InvalidTokenError(Exception):
+    """The reason to reject a token. Its text is for the log, and never holds the token."""
 
 
 def comparable(audience: str) -> str:
@@ -28,34 +28,34 @@ def comparable(audience: str) -> str:
 
 def check_header(header: Mapping[str, Any], algorithms: tuple[str, ...], typed: bool) -> None:
     if header.get("alg") not in algorithms:
-        raise UnfitTokenError(f"its algorithm, {_shown(header.get('alg'))}, is not allowed")
+        raise InvalidTokenError(f"its algorithm, {_shown(header.get('alg'))}, is not allowed")
     if "crit" in header:
-        raise UnfitTokenError("it needs extensions")
+        raise InvalidTokenError("it needs extensions")
     kind = str(header.get("typ", "jwt")).lower().removeprefix("application/")
     if kind != "at+jwt" and (typed or kind != "jwt"):
-        raise UnfitTokenError(f"its type, {_shown(header.get('typ'))}, is not at+jwt")
+        raise InvalidTokenError(f"its type, {_shown(header.get('typ'))}, is not at+jwt")
 
 
 def identity_in(claims: Mapping[str, Any], issuer: str, audiences: frozenset[str]) -> Identity:
     """Return whom the claims name, if they hold here and now. The signature is not looked at."""
     if claims.get("iss") != issuer:
-        raise UnfitTokenError(f"its issuer is {_shown(claims.get('iss'))}, not {issuer}")
+        raise InvalidTokenError(f"its issuer is {_shown(claims.get('iss'))}, not {issuer}")
     audience = claims.get("aud")
     if audiences.isdisjoint(map(comparable, _strings(audience))):
-        raise UnfitTokenError(f"its audience is {_shown(audience)}, not {min(audiences)}")
+        raise InvalidTokenError(f"its audience is {_shown(audience)}, not {min(audiences)}")
     now, expires_at = time.time(), _time(claims, "exp")
     if expires_at is None or expires_at <= now:
-        raise UnfitTokenError("it has no expiry" if expires_at is None else "it has expired")
+        raise InvalidTokenError("it has no expiry" if expires_at is None else "it has expired")
     if any((_time(claims, name) or 0) > now + _CLOCK_SKEW for name in ("nbf", "iat")):
-        raise UnfitTokenError("it is not valid yet; is this machine's clock right?")
+        raise InvalidTokenError("it is not valid yet; is this machine's clock right?")
     if claims.get("cnf"):
-        raise UnfitTokenError("it is bound to a key, and so is no bearer token")
+        raise InvalidTokenError("it is bound to a key, and so is no bearer token")
     if claims.get("token_use") == "id" or claims.get("typ") in ("ID", "Refresh", "Offline"):
-        raise UnfitTokenError("it is no access token")
+        raise InvalidTokenError("it is no access token")
     client_id = _first(claims, _CLIENT_CLAIMS)
     subject = _first(claims, ("sub", *_CLIENT_CLAIMS))  # a machine's token may name no user
     if not (subject and isinstance(subject, str) and isinstance(client_id, str | None)):
-        raise UnfitTokenError("it names no subject, or not in text")
+        raise InvalidTokenError("it names no subject, or not in text")
     granted = _first(claims, _SCOPE_CLAIMS)
     return Identity(
         subject=subject,
@@ -79,7 +79,7 @@ def _time(claims: Mapping[str, Any], name: str) -> float | None:
     if (value := claims.get(name)) is None:
         return None
     if type(value) not in (int, float) or not abs(value) < sys.maxsize:
-        raise UnfitTokenError(f"its {name} is no time")
+        raise InvalidTokenError(f"its {name} is no time")
     return float(value)
 
 

@@ -40,12 +40,17 @@ _SETTINGS = Settings(
 
 
 class _PerThread(threading.local):
+    """The state of a `KeySource` that each thread needs for itself."""
+
     def __init__(self) -> None:
-        self.turn = trio.Lock()  # which cannot wake a task of another `trio.run`
+        self.lock = trio.Lock()  # which cannot wake a task of another `trio.run`
 
 
 class KeySource:
-    """There is no background task. One caller fetches, and if it is cancelled the next does."""
+    """A cache of an issuer's keys.
+
+    There is no background task. One caller fetches, and if it is cancelled the next does.
+    """
 
     def __init__(self, start: Http, issuer: str | None, algorithms: tuple[str, ...]) -> None:
         """``start`` is the key set itself, or else the ``issuer`` whose metadata names it."""
@@ -59,16 +64,16 @@ class KeySource:
 
     async def has_key(self, fits: Callable[[Key], bool]) -> bool:
         """Raises `AuthError` if none of the keys at hand fits, and the issuer's may be newer."""
-        age, keys, turn = monotonic() - self._fetched_at, self._keys, self._here.turn
-        if age < _USABLE_FOR and (age < _FRESH_FOR or turn.locked()) and any(map(fits, keys)):
+        age, keys, lock = monotonic() - self._fetched_at, self._keys, self._here.lock
+        if age < _USABLE_FOR and (age < _FRESH_FOR or lock.locked()) and any(map(fits, keys)):
             return True
-        with trio.move_on_after(_WAIT_TIMEOUT) as patience:
-            async with turn:
+        with trio.move_on_after(_WAIT_TIMEOUT) as deadline:
+            async with lock:
                 if monotonic() - self._ended_at >= _PAUSE:
                     await self._refresh()
         if monotonic() - self._fetched_at < _USABLE_FOR and any(map(fits, self._keys)):
             return True
-        if failure := "no fetch came to an end" if patience.cancelled_caught else self._failure:
+        if failure := "no fetch came to an end" if deadline.cancelled_caught else self._failure:
             raise AuthError(f"could not get the issuer's keys: {failure}")
         return False
 

@@ -10,13 +10,13 @@ from .._log import log
 from .._rpc.identity import Identity
 from .._targets import Http
 from . import _urls
-from ._jwt_claims import UnfitTokenError, check_header, comparable, identity_in
+from ._jwt_claims import InvalidTokenError, check_header, comparable, identity_in
 from ._jwt_key_source import KeySource
 from ._jwt_keys import ALGORITHMS, PUBLIC_KEY_ALGORITHMS, Key, key_set_of_pem, read_key_set
 
 
 class JwtVerifier:
-    """Checks a JWT's signature, issuer, audience and expiry. Pass it as ``verify``.
+    """A check of a JWT's signature, issuer, audience and expiry. Pass it as ``verify``.
 
     Unless ``keys`` are given, they are fetched with the first token, again after five minutes, and
     when none of them fits a token, but not within ten seconds of the last fetch.
@@ -87,7 +87,7 @@ class JwtVerifier:
         await trio.lowlevel.checkpoint()
         try:
             return await self._verify(token)
-        except UnfitTokenError as reason:
+        except InvalidTokenError as reason:
             log.info("refused a token: %s", reason)
             return None
 
@@ -97,7 +97,7 @@ class JwtVerifier:
         try:
             parts = jwt.decode_complete(token, options={"verify_signature": False})
         except (jwt.PyJWTError, ValueError, RecursionError):
-            raise UnfitTokenError("it is no signed JWT") from None
+            raise InvalidTokenError("it is no signed JWT") from None
         # The claims come first, so that a token that is no good anyway causes no fetch.
         header = parts["header"]
         check_header(header, self._algorithms, self._require_at_jwt)
@@ -108,7 +108,7 @@ class JwtVerifier:
 
         keys = self._keys
         if not (any(map(fits, keys)) if isinstance(keys, list) else await keys.has_key(fits)):
-            raise UnfitTokenError("none of the issuer's keys has signed it")
+            raise InvalidTokenError("none of the issuer's keys has signed it")
         return identity
 
 

@@ -19,9 +19,9 @@ from . import _urls
 from ._bearer import Attempt, BearerAuth
 from ._browser import open_browser
 from ._challenge import Challenge, read_challenge, scope_list
-from ._discovery import Authority, Known
+from ._discovery import Authority, Overrides
 from ._grant import Grant, Registration
-from ._redirect import OnLogin, Redirect, check_redirect_uri, code_in
+from ._redirect import OnLogin, RedirectListener, check_redirect_uri, code_in
 from ._registration import register
 from ._requests import AuthRequests, run_auth_requests
 from ._steps import Steps
@@ -30,7 +30,7 @@ from ._tokens import GrantRefusedError, auth_method, request_tokens, revoke
 
 
 class LoginRequiredError(AuthError):
-    """A person must log in, and ``on_login`` is ``None``.
+    """The error when a person must log in, and ``on_login`` is ``None``.
 
     Attributes:
         scopes: If a token exists and lacks a scope, all that the new login must ask for.
@@ -45,7 +45,7 @@ class LoginRequiredError(AuthError):
 
 
 class OAuth(BearerAuth):
-    """Authorizes on behalf of a person. Pass it as a target's ``auth``.
+    """An OAuth client that acts for a person. Pass it as a target's ``auth``.
 
     It logs in when a server first asks, refreshes the token, and logs in again if a call needs
     more scopes. A failure is an `AuthError` from the call that needed the token. Cancelling that
@@ -95,8 +95,8 @@ class OAuth(BearerAuth):
         check_type("client_name", client_name, str, "a string")
         check_type("login_timeout", login_timeout, int | float, "a number of seconds")
         check_callback("on_login", on_login)
-        known = Known.checked(issuer, resource, issuer_metadata)
-        super().__init__(store or MemoryStore(), client_id or None, known, scopes)
+        overrides = Overrides.checked(issuer, resource, issuer_metadata)
+        super().__init__(store or MemoryStore(), client_id or None, overrides, scopes)
         if client_secret and not client_id:
             raise ValueError("a client_secret needs its client_id")
         if client_metadata_url is not None:
@@ -144,19 +144,19 @@ class OAuth(BearerAuth):
         attempt = self._begin(request)
         headers = {"accept": "application/json, text/event-stream"}
         ping = {"jsonrpc": "2.0", "id": 0, "method": "ping"} if streamable else None
-        errands = attempt.errands.trusting(False)  # the server chooses where its redirects lead
-        response = yield from errands.send(
-            "POST" if ping else "GET", str(errands.server), "server", headers=headers, json=ping
+        requests = attempt.requests.trusting(False)  # the server chooses where its redirects lead
+        response = yield from requests.send(
+            "POST" if ping else "GET", str(requests.server), "server", headers=headers, json=ping
         )
         challenge = read_challenge(response) or Challenge()
-        yield lambda: attempt.account.turn.wait(attended=True)
-        with attempt.account.turn.taken():
+        yield lambda: attempt.account.renewal.wait(interactive=True)
+        with attempt.account.renewal.taken():
             earlier = attempt.account.reload()
             authority = yield from self._discover(attempt, challenge)
             if authority.guessed and response.status_code != 401:
                 where = _urls.shown(request.url)
                 raise AuthError(f"{where} asks for no login, and publishes no OAuth metadata")
-            yield from self._start_over(attempt, authority, challenge, earlier)
+            yield from self._new_grant(attempt, authority, challenge, earlier)
 
     def _log_out(self, request: httpx.Request, removed: list[Grant]) -> Steps[None]:
         attempt = self._begin(request)
@@ -170,21 +170,21 @@ class OAuth(BearerAuth):
         account.asked, account.unproven_since = (), None
         for grant in removed:
             try:
-                yield from revoke(attempt.errands, grant)
+                yield from revoke(attempt.requests, grant)
             except McpError as error:
                 log.warning("the token is removed, but may still be valid: %s", error)
 
     def _can_renew(self, grant: Grant) -> bool:
         return grant.refresh_token is not None
 
-    def _renew(self, errands: AuthRequests, grant: Grant) -> Steps[Grant]:
+    def _renew(self, requests: AuthRequests, grant: Grant) -> Steps[Grant]:
         if self._secret is not None:  # it may have been changed since the login
             grant = attrs.evolve(
                 grant, client=attrs.evolve(grant.client, client_secret=self._secret)
             )
         form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token or ""}
         try:
-            return (yield from request_tokens(errands, grant, form))
+            return (yield from request_tokens(requests, grant, form))
         except GrantRefusedError as error:
             log.info("the login has ended: %s", error)
             return attrs.evolve(grant, refresh_token=None)
@@ -192,27 +192,29 @@ class OAuth(BearerAuth):
     def _authorize(
         self, attempt: Attempt, authority: Authority, scopes: tuple[str, ...]
     ) -> Steps[bool]:
-        errands, account = attempt.errands, attempt.account
-        if not errands.attended:
+        requests, account = attempt.requests, attempt.account
+        if not requests.interactive:
             return False
         if (on_login := self._on_login) is None:
             raise _login_required(attempt, authority, scopes)
         if "S256" not in authority.offers("code_challenge_methods"):
             raise AuthError(f"{excerpt(authority.issuer)} does not offer PKCE with S256")
-        page = errands.check(authority.endpoint("authorization"), "authorization endpoint")
-        token_endpoint = errands.check(authority.endpoint("token"), "token endpoint")
-        yield from errands.vet(page)
+        page = requests.check(authority.endpoint("authorization"), "authorization endpoint")
+        token_endpoint = requests.check(authority.endpoint("token"), "token endpoint")
+        yield from requests.vet(page)
         # Alone, it would take the place of the issuer's default scopes.
         if scopes and self._scopes is None and "offline_access" in authority.offers("scopes"):
             scopes = scope_list(scopes, "offline_access")
         verifier = secrets.token_urlsafe(48)
         digest = hashlib.sha256(verifier.encode()).digest()
         client = self._registered_client(account.grant, authority)
-        with closing(Redirect((client and client.redirect_uri) or self._redirect_uri)) as redirect:
+        with closing(
+            RedirectListener((client and client.redirect_uri) or self._redirect_uri)
+        ) as redirect:
             yield from redirect.listen()
             if client is None:
                 name = self._client_name
-                client = yield from register(errands, authority, name, redirect.uri, scopes)
+                client = yield from register(requests, authority, name, redirect.uri, scopes)
             query = {
                 "response_type": "code",
                 "client_id": client.client_id,
@@ -225,7 +227,7 @@ class OAuth(BearerAuth):
             }
 
             async def visit() -> dict[str, str]:
-                with account.turn.with_user(), trio.move_on_after(self._login_timeout):
+                with account.renewal.with_user(), trio.move_on_after(self._login_timeout):
                     return await redirect.follow(str(page.copy_merge_params(query)), on_login)
                 raise AuthError(f"no login within login_timeout ({self._login_timeout:g} s)")
 
@@ -233,7 +235,7 @@ class OAuth(BearerAuth):
         grant = Grant(
             issuer=authority.issuer,
             resource=authority.resource,
-            issuer_named=attempt.known.issuer is not None,
+            issuer_named=attempt.overrides.issuer is not None,
             servers=(),
             client=client,
             token_endpoint=str(token_endpoint),
@@ -248,8 +250,8 @@ class OAuth(BearerAuth):
         }
         with account.lock() as lock:
             yield lock.acquire
-            account.save((yield from request_tokens(errands, grant, form)))
-        log.info("logged in to %s", _urls.shown(errands.server))
+            account.save((yield from request_tokens(requests, grant, form)))
+        log.info("logged in to %s", _urls.shown(requests.server))
         return True
 
     def _registered_client(
@@ -278,12 +280,14 @@ def _web_target(target: Http | Sse | WebSocket | str) -> WebTarget:
 
 
 def _login_required(attempt: Attempt, authority: Authority, scopes: tuple[str, ...]) -> AuthError:
-    where = _urls.shown(attempt.errands.server)
+    where = _urls.shown(attempt.requests.server)
     if attempt.step_ups:
         wanted = excerpt(" ".join(scopes))
         return LoginRequiredError(
             f"HTTP 403: {where} needs a login with the scopes {wanted}", scopes
         )
     if authority.guessed:
-        return LoginRequiredError(f"{authority.refusal} ({where} publishes no OAuth metadata)")
+        return LoginRequiredError(
+            f"{authority.challenge_summary} ({where} publishes no OAuth metadata)"
+        )
     return LoginRequiredError(f"HTTP 401: {where} needs a login")

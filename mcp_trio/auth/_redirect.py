@@ -25,8 +25,8 @@ from ._steps import Steps
 OnLogin = Callable[[str], Awaitable[object] | object]
 
 _DEFAULT_URI = "http://127.0.0.1:0/callback"
-_MAX_VISITORS = 64  # browsers open a few connections ahead of need
-_VISIT_TIMEOUT = 30
+_MAX_CONNECTIONS = 64  # browsers open a few connections ahead of need
+_REQUEST_TIMEOUT = 30
 _PAGES = {
     200: "You can close this page and go back to the application.",
     400: "This is not the answer to the login in progress.",
@@ -40,15 +40,15 @@ def check_redirect_uri(uri: str | None) -> str:
     return uri
 
 
-class Redirect:
-    """The way back for one login. The port is ours from `listen` to `close`."""
+class RedirectListener:
+    """The redirect URI of one login. We hold its port from `listen` to `close`."""
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
         self.state = secrets.token_urlsafe(24)
         self._url = httpx.URL(uri)
         self._listeners: list[trio.SocketListener] = []
-        self._visitors = 0
+        self._connections = 0
         self._answer: dict[str, str] | None = None
 
     def listen(self) -> Steps[None]:
@@ -93,11 +93,13 @@ class Redirect:
     @trio.lowlevel.enable_ki_protection
     async def _accept(self, listener: trio.SocketListener, nursery: trio.Nursery) -> None:
         def take(connection: Connection) -> None:
-            self._visitors += 1
+            self._connections += 1
             nursery.start_soon(self._receive, connection, nursery.cancel_scope)
 
         try:
-            await accept_forever(listener, take, has_room=lambda: self._visitors < _MAX_VISITORS)
+            await accept_forever(
+                listener, take, has_room=lambda: self._connections < _MAX_CONNECTIONS
+            )
         finally:
             close_listeners([listener])  # now, since `on_login` may be slow to notice
 
@@ -105,7 +107,7 @@ class Redirect:
     async def _receive(self, connection: Connection, login: trio.CancelScope) -> None:
         with (
             closing(connection),
-            trio.move_on_after(_VISIT_TIMEOUT),
+            trio.move_on_after(_REQUEST_TIMEOUT),
             suppress(trio.BrokenResourceError, h11.ProtocolError),
         ):
             http = h11.Connection(h11.SERVER, max_incomplete_event_size=65536)
@@ -119,7 +121,7 @@ class Redirect:
                     self._answer = answer
                     login.cancel()
                 connection.send_nowait(_page(200 if answer else 400))
-        self._visitors -= 1
+        self._connections -= 1
 
 
 def code_in(answer: dict[str, str], authority: Authority) -> str:

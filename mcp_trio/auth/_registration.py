@@ -10,7 +10,7 @@ from .._version import __version__
 from . import _urls
 from ._discovery import Authority
 from ._grant import Registration
-from ._requests import AuthRequests, describe_refusal, json_of, text_in
+from ._requests import AuthRequests, describe_failure, json_of, text_in
 from ._steps import Steps
 from ._tokens import auth_method
 
@@ -18,7 +18,7 @@ _METHODS = ("none", "client_secret_basic", "client_secret_post")
 
 
 def register(
-    errands: AuthRequests,
+    requests: AuthRequests,
     authority: Authority,
     name: str,
     redirect_uri: str,
@@ -45,13 +45,13 @@ def register(
         "token_endpoint_auth_method": wanted,
         **({"scope": " ".join(scopes)} if scopes else {}),
     }
-    response = yield from errands.send("POST", endpoint, "registration endpoint", json=description)
+    response = yield from requests.send("POST", endpoint, "registration endpoint", json=description)
     reply = json_of(response)
     if not response.is_success or (client_id := text_in(reply, "client_id")) is None:
         if authority.guessed:
-            where = _urls.shown(errands.server)
-            raise AuthError(f"{authority.refusal} ({where} offers no OAuth login)")
-        raise AuthError(f"{issuer} did not register the client: {describe_refusal(response)}")
+            where = _urls.shown(requests.server)
+            raise AuthError(f"{authority.challenge_summary} ({where} offers no OAuth login)")
+        raise AuthError(f"{issuer} did not register the client: {describe_failure(response)}")
     secret, method = text_in(reply, "client_secret"), text_in(reply, "token_endpoint_auth_method")
     if method is None or method not in _METHODS:
         method = auth_method(secret, offered)

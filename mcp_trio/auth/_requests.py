@@ -27,12 +27,12 @@ _MAX_REDIRECTS = 5
 
 @attrs.frozen
 class AuthRequests:
-    """The way out for one request's flow. Under a plain httpx client there is no carrier."""
+    """The sender of a flow's own requests. Under a plain httpx client there is no fetcher."""
 
     server: httpx.URL
     fetcher: AuthFetcher | None
     #: Whether somebody waits for the request, and so may be asked to log in.
-    attended: bool
+    interactive: bool
     #: Whether the user named whom we talk to, so that no server's metadata has steered us there.
     trusted: bool = False
     #: Single URLs that the user named.
@@ -42,8 +42,8 @@ class AuthRequests:
     def of(cls, request: httpx.Request) -> "AuthRequests":
         fetcher: AuthFetcher | None = request.extensions.get(FETCHER)
         url = fetcher.server if fetcher else request.url
-        attended = not request.extensions.get(BACKGROUND)
-        return cls(url.copy_with(userinfo=b"", fragment=None), fetcher, attended)
+        interactive = not request.extensions.get(BACKGROUND)
+        return cls(url.copy_with(userinfo=b"", fragment=None), fetcher, interactive)
 
     def trusting(self, trusted: bool, named: tuple[str, ...] = ()) -> "AuthRequests":
         return attrs.evolve(self, trusted=trusted, named=named)
@@ -60,7 +60,7 @@ class AuthRequests:
         if self.fetcher is not None and not self._trusts(str(url)):
             yield partial(self.fetcher.vet, url)
 
-    def to_the_end(self, steps: Steps[None]) -> Steps[None]:
+    def uninterrupted(self, steps: Steps[None]) -> Steps[None]:
         """Run steps that must not stop halfway just because their caller is cancelled."""
         if self.fetcher is None:
             yield from steps
@@ -85,7 +85,7 @@ class AuthRequests:
 async def run_auth_requests(
     target: WebTarget, steps: Callable[[httpx.Request], Steps[None]]
 ) -> None:
-    """Run errands as if for a request to ``target``, over connections of their own."""
+    """Run auth requests as if for a request to ``target``, over connections of their own."""
     async with open_scope() as nursery:
         http = HttpClient(target, nursery, Options().transport_settings())
         request = httpx.Request("GET", http.url, extensions={FETCHER: http.fetcher})
@@ -134,5 +134,5 @@ def describe_error(fields: Json, secrets: Iterable[str | None] = ()) -> str:
     return excerpt(text)
 
 
-def describe_refusal(response: httpx.Response, secrets: Iterable[str | None] = ()) -> str:
+def describe_failure(response: httpx.Response, secrets: Iterable[str | None] = ()) -> str:
     return describe_error(json_of(response), secrets) or f"HTTP {response.status_code}"

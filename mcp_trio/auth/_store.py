@@ -29,7 +29,7 @@ _MAX_FILE_SIZE = 16 * 1024 * 1024
 
 
 class Lock(abc.ABC):
-    """One attempt to hold a lock. It belongs to no task, and `close` is right at any stage."""
+    """One attempt to hold a lock. It belongs to no task, and may be closed at any stage."""
 
     @abc.abstractmethod
     async def acquire(self) -> None: ...
@@ -39,7 +39,10 @@ class Lock(abc.ABC):
 
 
 class Store(abc.ABC):
-    """Reads need no lock. Writes are synchronous, so that no cancellation can lose a token."""
+    """A place that keeps grants.
+
+    Reads need no lock. Writes are synchronous, so that no cancellation can lose a token.
+    """
 
     @abc.abstractmethod
     def _read(self, origin: str) -> list[Grant]: ...
@@ -53,7 +56,7 @@ class Store(abc.ABC):
 
 @attrs.define
 class _MemoryLock(Lock):
-    """Polled, since its holder may be in another thread."""
+    """The lock of a `MemoryStore`. It is polled, since its holder may be in another thread."""
 
     _lock: threading.Lock
     _held: bool = False
@@ -71,6 +74,8 @@ class _MemoryLock(Lock):
 
 
 class MemoryStore(Store):
+    """A store that lasts as long as the object does."""
+
     def __init__(self) -> None:
         self._grants: dict[str, list[Grant]] = {}
         self._locks: dict[str, threading.Lock] = {}
@@ -86,7 +91,7 @@ class MemoryStore(Store):
 
 
 class _FileLock(Lock):
-    """The kernel frees it if its holder dies. We poll, since a blocking wait needs a thread."""
+    """A lock file, which the kernel frees if its holder dies. Polling it saves a thread."""
 
     def __init__(self, path: Path) -> None:
         import filelock
@@ -111,7 +116,7 @@ class _FileLock(Lock):
 
 
 class FileStore(Store):
-    """Keeps tokens on disk, for later runs and for other processes of this user.
+    """A folder that keeps tokens, for later runs and for other processes of this user.
 
     There is one file for each origin of a server, readable only by its owner. It is replaced
     atomically, under a lock. A damaged file raises `AuthError` when it is needed, and is left as

@@ -14,17 +14,17 @@ from .._text import excerpt
 from . import _urls
 from ._challenge import scope_list
 from ._grant import Grant, Registration
-from ._requests import AuthRequests, describe_refusal, json_of, text_in
+from ._requests import AuthRequests, describe_failure, json_of, text_in
 from ._steps import Steps
 
 _MAX_MARGIN = 30  # seconds before its expiry at which a token is renewed
 _FIT_FOR_A_HEADER = re.compile(r"[!-~]+")
 _SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "client_assertion", "token")
-_PASSING_ERRORS = ("server_error", "temporarily_unavailable", "slow_down")
+_TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable", "slow_down")
 
 
 class GrantRefusedError(AuthError):
-    """The authorization server said no, and will say so again."""
+    """A permanent error from the token endpoint: the same request would fail again."""
 
 
 def auth_method(secret: str | None, offered: tuple[str, ...]) -> str:
@@ -34,19 +34,23 @@ def auth_method(secret: str | None, offered: tuple[str, ...]) -> str:
     return "client_secret_post" if only_post else "client_secret_basic"
 
 
-def request_tokens(errands: AuthRequests, grant: Grant, form: Mapping[str, str]) -> Steps[Grant]:
+def request_tokens(requests: AuthRequests, grant: Grant, form: Mapping[str, str]) -> Steps[Grant]:
     """Return ``grant`` with the tokens that ``form`` is exchanged for."""
     asked_at = time.time()
     form = {**form, "resource": grant.resource}
-    response, refusal = yield from _post(errands, grant.token_endpoint, "token", grant.client, form)
+    response, failure = yield from _post(
+        requests, grant.token_endpoint, "token", grant.client, form
+    )
     reply = json_of(response)
     where = _urls.shown(grant.token_endpoint)
     if not response.is_success or (token := text_in(reply, "access_token")) is None:
         code = text_in(reply, "error")
-        passing = response.status_code >= 500 or response.status_code == 429
-        final = response.status_code in (400, 401) if code is None else code not in _PASSING_ERRORS
-        kind = GrantRefusedError if final and not passing else AuthError
-        raise kind(f"{where} gave no token: {refusal}")
+        transient = response.status_code >= 500 or response.status_code == 429
+        final = (
+            response.status_code in (400, 401) if code is None else code not in _TRANSIENT_ERRORS
+        )
+        kind = GrantRefusedError if final and not transient else AuthError
+        raise kind(f"{where} gave no token: {failure}")
     if not _FIT_FOR_A_HEADER.fullmatch(token):
         raise AuthError(f"{where} gave a token that no header can hold")
     if (token_type := text_in(reply, "token_type") or "bearer").lower() != "bearer":
@@ -69,19 +73,19 @@ def _seconds(value: object) -> float | None:
     return seconds if 0 < seconds < 1e12 else None
 
 
-def revoke(errands: AuthRequests, grant: Grant) -> Steps[None]:
+def revoke(requests: AuthRequests, grant: Grant) -> Steps[None]:
     """Ask the issuer to end a grant (RFC 7009), if it offers that."""
     for hint in ("refresh_token", "access_token"):
         if (token := getattr(grant, hint)) and (url := grant.revocation_endpoint):
             form = {"token": token, "token_type_hint": hint}
-            response, refusal = yield from _post(errands, url, "revocation", grant.client, form)
+            response, failure = yield from _post(requests, url, "revocation", grant.client, form)
             if not response.is_success:
-                raise AuthError(f"{_urls.shown(url)} did not revoke the token: {refusal}")
+                raise AuthError(f"{_urls.shown(url)} did not revoke the token: {failure}")
             return  # the end of a refresh token is that of its access tokens too
 
 
 def _post(
-    errands: AuthRequests, url: str, role: str, client: Registration, form: Mapping[str, str]
+    requests: AuthRequests, url: str, role: str, client: Registration, form: Mapping[str, str]
 ) -> Steps[tuple[httpx.Response, str]]:
     """Return the response, and what to say if it is a refusal."""
     form, headers, basic = {**form, "client_id": client.client_id}, {}, None
@@ -91,6 +95,6 @@ def _post(
         pair = f"{quote(client.client_id, safe='')}:{quote(client.client_secret, safe='')}"
         basic = base64.b64encode(pair.encode()).decode()
         headers["authorization"] = f"Basic {basic}"
-    response = yield from errands.send("POST", url, f"{role} endpoint", headers=headers, data=form)
+    response = yield from requests.send("POST", url, f"{role} endpoint", headers=headers, data=form)
     secrets = [client.client_secret, basic, *map(form.get, _SECRET_FIELDS)]
-    return response, describe_refusal(response, secrets)
+    return response, describe_failure(response, secrets)

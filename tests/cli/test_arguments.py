@@ -1,7 +1,7 @@
 import click
 import pytest
 
-from mcp_trio._cli.arguments import Words
+from mcp_trio._cli.arguments import RawArguments
 from mcp_trio._cli.schema import Schema
 
 STRING, INTEGER, NULL = ({"type": name} for name in ["string", "integer", "null"])
@@ -9,7 +9,7 @@ DEFINITIONS = {"id": STRING, "a/b": INTEGER, "loop": {"$ref": "#/$defs/loop"}}
 
 
 def typed(words, **schema):
-    return Words.parse(words).typed_by(Schema.of({"$defs": DEFINITIONS, **schema}))
+    return RawArguments.parse(words).typed_by(Schema.of({"$defs": DEFINITIONS, **schema}))
 
 
 @pytest.mark.parametrize(

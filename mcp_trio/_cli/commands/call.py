@@ -8,12 +8,12 @@ import click
 import mcp_trio
 
 from ...types import CallToolResult, Model, TextContent
-from ..arguments import HELP, Words
+from ..arguments import HELP, RawArguments
 from ..connection import ConnectingCommand, Connection
 from ..content import as_text, offer_to_save, save, show
 from ..lookup import find, listed
 from ..output import complain, is_terminal, json_option, say_json
-from ..saving import Destination, refuse_two_outputs, save_option
+from ..saving import Destination, check_one_output, save_option
 from ..schema import Schema
 from ..status import Status
 
@@ -30,8 +30,8 @@ def call(
     as_json: bool,
     destination: Destination | None,
 ) -> None:
-    refuse_two_outputs(destination, as_json)
-    words = Words.parse(arguments)
+    check_one_output(destination, as_json)
+    words = RawArguments.parse(arguments)
 
     async def look_up_and_call(client: mcp_trio.Client) -> CallToolResult:
         if not connection.server.allows(tool):  # it is not listed; the client says why

@@ -13,7 +13,7 @@ from ..output import complain, say
 from ..running import run
 from ..status import Status
 
-_PATIENCE = 0.3
+_TIMEOUT = 0.3
 
 
 @click.command()
@@ -38,8 +38,8 @@ async def _show() -> None:
             say("2. Call a tool.", bold=True)
             say(f"   add(a=2, b=3) = {(await client.call_tool('add', {'a': 2, 'b': 3})).text}")
 
-            say(f"3. Call a tool that never answers, and give up after {_PATIENCE} s.", bold=True)
-            with trio.move_on_after(_PATIENCE):
+            say(f"3. Call a tool that never answers, and give up after {_TIMEOUT} s.", bold=True)
+            with trio.move_on_after(_TIMEOUT):
                 await client.call_tool("hang")
             say(f"   the server counts {(await client.call_tool('count_requests')).text}")
 

@@ -7,13 +7,13 @@ import click
 import mcp_trio
 
 from ... import types
-from ..arguments import Words
+from ..arguments import RawArguments
 from ..connection import ConnectingCommand, Connection
 from ..content import as_text, offer_to_save, save, show
 from ..layout import say_table, say_wrapped
 from ..lookup import find, listed
 from ..output import complain, json_option, one_line, say, say_json
-from ..saving import Destination, refuse_two_outputs, save_option
+from ..saving import Destination, check_one_output, save_option
 from ..schema import Schema
 
 
@@ -78,8 +78,8 @@ def prompt(
 
     Arguments are KEY=VALUE, or in any other form that `call` takes. All are sent as text.
     """
-    refuse_two_outputs(destination, as_json)
-    words = Words.parse(arguments)
+    check_one_output(destination, as_json)
+    words = RawArguments.parse(arguments)
 
     async def look_up_and_get(client: mcp_trio.Client) -> types.GetPromptResult:
         schema = schema_of(find(name, await listed(client.list_prompts), "prompt"))

@@ -2,7 +2,7 @@
 
 import click
 
-from ..arguments import Words
+from ..arguments import RawArguments
 from ..connection import ConnectingCommand, Connection
 from ..output import say_json
 from ..schema import Schema
@@ -18,7 +18,7 @@ def request(connection: Connection, method: str, params: tuple[str, ...]) -> Non
     Parameters are KEY=VALUE, or in any other form that `call` takes. A VALUE is JSON if it can be
     read as JSON, or else text.
     """
-    values = Words.parse(params).typed_by(Schema.of({}))
+    values = RawArguments.parse(params).typed_by(Schema.of({}))
     if not isinstance(values.get("_meta", {}), dict):
         raise click.UsageError("_meta must be a JSON object.")
     on_progress = connection.activity.on_progress

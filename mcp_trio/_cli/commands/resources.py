@@ -13,7 +13,7 @@ from ..content import as_text, offer_to_save, save
 from ..layout import say_table
 from ..lookup import listed
 from ..output import complain, json_option, say, say_json
-from ..saving import Destination, refuse_two_outputs, save_option
+from ..saving import Destination, check_one_output, save_option
 from ..suggestions import suggestion
 
 _TIME_FOR_A_SUGGESTION = 3
@@ -51,7 +51,7 @@ def resources(connection: Connection, as_json: bool) -> None:
 @save_option
 def read(connection: Connection, uri: str, as_json: bool, destination: Destination | None) -> None:
     """Print a resource."""
-    refuse_two_outputs(destination, as_json)
+    check_one_output(destination, as_json)
 
     async def read_it(client: mcp_trio.Client) -> types.ReadResourceResult:
         try:

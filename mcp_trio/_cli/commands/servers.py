@@ -31,6 +31,8 @@ _CHECK_TIMEOUT = 30
 
 @attrs.define
 class _Entry:
+    """One row of the listing: a configured server, and what a check found out about it."""
+
     path: Path
     name: str
     server: mcp_trio.ServerConfig

@@ -20,7 +20,7 @@ from .splitting import split
 
 _T = TypeVar("_T")
 
-_PATIENCE = 3
+_TIMEOUT = 3
 _METHODS = [
     "completion/complete",
     "prompts/get",
@@ -34,7 +34,7 @@ _METHODS = [
 
 
 class Completer:
-    """Candidates are whole words. One that is complete ends with a space."""
+    """The source of Tab completions. Each is a whole word, and a finished one ends in a space."""
 
     def __init__(self, connection: Connection, commands: Mapping[str, click.Command]) -> None:
         self._connection = connection
@@ -135,7 +135,7 @@ class Completer:
 
     def _ask(self, job: Callable[[mcp_trio.Client], Awaitable[_T]]) -> _T | None:
         async def briefly(client: mcp_trio.Client) -> _T | None:
-            with suppress(mcp_trio.McpError), trio.move_on_after(_PATIENCE):
+            with suppress(mcp_trio.McpError), trio.move_on_after(_TIMEOUT):
                 return await job(client)
             return None
 

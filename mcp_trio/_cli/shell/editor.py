@@ -39,6 +39,8 @@ def _load_readline() -> Any:
 
 
 class Editor:
+    """The shell's line editor, with history and completion where there is readline."""
+
     def __init__(
         self, name: str, completer: Completer, history: Path | None, signals: Signals
     ) -> None:

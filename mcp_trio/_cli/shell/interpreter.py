@@ -26,7 +26,7 @@ from .splitting import split
 
 
 class Leave(Exception):  # noqa: N818 - it is no error
-    """The user has asked to leave the shell."""
+    """The exception that ends the shell when the user asks to leave."""
 
 
 @click.command(cls=ConnectingCommand)

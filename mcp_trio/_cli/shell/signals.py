@@ -10,7 +10,7 @@ _DEAF_AT_MOST = 2  # in case the exception was swallowed, as in a `__del__`
 
 
 class Signals:
-    """A held Ctrl-C, or a second SIGTERM, must not break into the handling of the first."""
+    """The shell's signal handlers, which keep a second signal from interrupting the first."""
 
     def __init__(self) -> None:
         self._previous: dict[int, Any] = {}

@@ -8,7 +8,7 @@ from ..._targets import Stdio, WebTarget
 from ..names import plain
 from .discovery import claude_files, up_to_repository
 from .fields import Fields
-from .restrictions import Limits, after, read_if_present, without_arguments
+from .restrictions import Restrictions, after, read_if_present, without_arguments
 
 
 def project_part(document: Fields, project: Path) -> Fields | None:
@@ -37,7 +37,7 @@ def settings_for(file: Path, project: Path) -> list[Fields]:
     return found
 
 
-def limit(settings: list[Fields], name: str, limits: Limits) -> None:
+def limit(settings: list[Fields], name: str, limits: Restrictions) -> None:
     whole = f"mcp__{plain(name)}"
 
     def tools_of(rule: str) -> list[str]:

@@ -10,11 +10,11 @@ _MAX_SECONDS = 1e12
 
 
 class EntryError(Exception):
-    """What is wrong with one server's entry."""
+    """A mistake in one server's entry, which leaves the other entries usable."""
 
 
 class Fields:
-    """One object. Each method takes a setting's spellings; ``null`` counts as absent."""
+    """A JSON object of settings. Methods take a setting's spellings; ``null`` counts as absent."""
 
     def __init__(self, data: object, expand: Callable[[str], str] = str, path: str = "") -> None:
         if not isinstance(data, dict):

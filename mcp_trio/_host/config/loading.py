@@ -15,7 +15,7 @@ from . import claude_code, restrictions
 from .dialects import Dialect, sections
 from .discovery import project_of, user_files
 from .fields import EntryError, Fields
-from .syntax import fault, read_document
+from .syntax import config_error, read_document
 from .targets import read_oauth, read_target
 from .variables import OnInput, Variables, expand_home
 
@@ -61,7 +61,7 @@ def load_config(
         document = _with_project_settings(document, Path.cwd() if project is None else folder)
         found = sections(document, file)
     except EntryError as error:
-        raise fault(file, str(error)) from None
+        raise config_error(file, str(error)) from None
     nested = document.data.get("mcp")
     variables = Variables(
         file=file,
@@ -92,6 +92,8 @@ def _with_project_settings(document: Fields, project: Path) -> Fields:
 
 @attrs.frozen
 class _Reader:
+    """The reader of the entries of one config file."""
+
     document: Fields
     variables: Variables
     cwd: Path | None
@@ -108,7 +110,7 @@ class _Reader:
         return printable(f"{self.variables.file}: server '{excerpt(name)}': {text}")
 
     def read(self, dialect: Dialect, name: str, data: object) -> ServerConfig:
-        limits = restrictions.Limits()
+        limits = restrictions.Restrictions()
         try:
             limits.disabled = restrictions.is_disabled(Fields(data))
             self._limit_by_document(dialect, name, limits, Fields(data))
@@ -119,7 +121,7 @@ class _Reader:
             return self.failed(name, str(error))
 
     def _limit_by_document(
-        self, dialect: Dialect, name: str, limits: restrictions.Limits, entry: Fields
+        self, dialect: Dialect, name: str, limits: restrictions.Restrictions, entry: Fields
     ) -> None:
         if dialect == "common":
             claude_code.limit(self._claude_settings, name, limits)
@@ -133,7 +135,7 @@ class _Reader:
             restrictions.opencode(self.document, name, limits)
 
     def _read(
-        self, dialect: Dialect, name: str, data: object, limits: restrictions.Limits
+        self, dialect: Dialect, name: str, data: object, limits: restrictions.Restrictions
     ) -> ServerConfig:
         variables = self.variables
         if limits.disabled:
@@ -142,7 +144,7 @@ class _Reader:
         entry = Fields(data, expand)
         entry.find("disabled", "enabled", "environment")
         restrictions.read_tool_lists(entry, limits)
-        restrictions.refuse_the_rest(entry)  # before the user is asked for any input
+        restrictions.reject_unknown_restrictions(entry)  # before the user is asked for any input
         connect_timeout, request_timeout = self._timeouts(dialect, entry)
         target = read_target(entry, variables, self.cwd)
         if dialect == "common":

@@ -24,7 +24,9 @@ _HARMLESS = ("alwaysAllow", "autoApprove")
 
 
 @attrs.define
-class Limits:
+class Restrictions:
+    """The restrictions on one server, gathered from its entry and its application's settings."""
+
     disabled: bool = False
     allow: list[str] | None = None
     deny: list[str] = attrs.Factory(list)
@@ -42,7 +44,7 @@ def is_disabled(entry: Fields) -> bool:
     return bool(entry.flag("disabled")) | (entry.flag("enabled") is False)
 
 
-def read_tool_lists(entry: Fields, limits: Limits) -> None:
+def read_tool_lists(entry: Fields, limits: Restrictions) -> None:
     for key in _ALLOW_LISTS:
         if (tools := entry.texts(key)) is not None:
             limits.allow_only([without_arguments(tool) for tool in tools])
@@ -65,7 +67,7 @@ def without_arguments(tool: str) -> str:
     return tool.partition("(")[0].strip()
 
 
-def refuse_the_rest(entry: Fields) -> None:
+def reject_unknown_restrictions(entry: Fields) -> None:
     """Refuse a setting that nothing has read, if it may be there to restrict the server."""
     if entry.flag("sandboxEnabled") is False:
         entry.find("sandbox")
@@ -93,13 +95,13 @@ def read_if_present(path: Path) -> Fields:
         raise EntryError(f"{path} may restrict it, but cannot be read: {error.strerror}") from None
 
 
-def gemini_switches(name: str, limits: Limits) -> None:
+def gemini_switches(name: str, limits: Restrictions) -> None:
     """``gemini mcp disable`` writes to a file of its own."""
     switches = read_if_present(gemini_folder() / "mcp-server-enablement.json")
     limits.disabled |= switches.child(name.strip().lower()).flag("enabled") is False
 
 
-def gemini(document: Fields, name: str, limits: Limits, *, is_child: bool) -> None:
+def gemini(document: Fields, name: str, limits: Restrictions, *, is_child: bool) -> None:
     mcp, tools = document.child("mcp"), document.child("tools")
 
     def is_in(names: list[str] | None) -> bool:
@@ -116,7 +118,7 @@ def gemini(document: Fields, name: str, limits: Limits, *, is_child: bool) -> No
         raise EntryError("`sandbox` cannot be enforced here, and the server is not run without it")
 
 
-def zed(document: Fields, name: str, limits: Limits) -> None:
+def zed(document: Fields, name: str, limits: Restrictions) -> None:
     agent = document.child("agent")
     chosen = agent.text("default_profile") or "write"
     profile = agent.child("profiles").child(chosen)
@@ -139,15 +141,15 @@ def zed(document: Fields, name: str, limits: Limits) -> None:
         limits.approvals.append("tool_permissions")
 
 
-def opencode(document: Fields, name: str, limits: Limits) -> None:
+def opencode(document: Fields, name: str, limits: Restrictions) -> None:
     """Rules match ``server_tool``, and the last one wins. If wildcards overlap, denial wins."""
-    ruled = Limits()
+    ruled = Restrictions()
     for pattern, effect in _opencode_rules(document):
         for tools in after(f"{plain(name)}_", pattern):
             if effect == "ask":
                 limits.approvals.append("permission")
             if tools == "*":
-                ruled = Limits(allow=[] if effect == "deny" else None)
+                ruled = Restrictions(allow=[] if effect == "deny" else None)
             elif effect == "deny":
                 ruled.deny.append(tools)
             else:

@@ -18,17 +18,19 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_SIZE + 1)
         if len(data) > MAX_FILE_SIZE:
-            raise fault(path, f"the file is larger than {MAX_FILE_SIZE >> 20} MiB")
+            raise config_error(path, f"the file is larger than {MAX_FILE_SIZE >> 20} MiB")
         text = data.decode(json.detect_encoding(data))
     except OSError as error:
-        raise fault(path, error.strerror or "the file cannot be read") from None
+        raise config_error(path, error.strerror or "the file cannot be read") from None
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding, "replace")
-        raise fault(path, "this is neither UTF-8 nor UTF-16; save it as UTF-8", before) from None
+        raise config_error(
+            path, "this is neither UTF-8 nor UTF-16; save it as UTF-8", before
+        ) from None
     return re.sub(r"\r\n?", "\n", text)
 
 
-def fault(path: Path, problem: str, before: str | None = None) -> ConfigError:
+def config_error(path: Path, problem: str, before: str | None = None) -> ConfigError:
     """``before`` is the text up to the fault. None of it is shown, since it may hold secrets."""
     lines = (before or "").split("\n")
     place = "" if before is None else f", line {len(lines)}, column {len(lines[-1]) + 1}"
@@ -38,13 +40,13 @@ def fault(path: Path, problem: str, before: str | None = None) -> ConfigError:
 def read_document(path: Path) -> dict[str, Any]:
     text = read_text(path)
     if not text.strip() and not path.stem.startswith(GENERAL_FILES):
-        raise fault(path, "the file is empty")  # as when it is caught halfway through a save
+        raise config_error(path, "the file is empty")  # as when it is caught halfway through a save
     try:
         document = (_toml if path.suffix.lower() == ".toml" else _jsonc)(path, text)
     except RecursionError:
-        raise fault(path, "the values are nested too deeply") from None
+        raise config_error(path, "the values are nested too deeply") from None
     if not isinstance(document, dict):
-        raise fault(path, "the top level must be an object")
+        raise config_error(path, "the top level must be an object")
     return document
 
 
@@ -72,7 +74,7 @@ def _jsonc(path: Path, text: str) -> object:
         )
     except ValueError as error:
         if not (found := re.fullmatch(r"Parse error at offset (\d+): (.*?)\.?", str(error))):
-            raise fault(path, "this is not valid JSON") from None
+            raise config_error(path, "this is not valid JSON") from None
     before, problem = text.encode()[: int(found[1])].decode(errors="ignore"), found[2]
     if problem == "The document is empty" and before == text:
         return {}
@@ -89,4 +91,4 @@ def _syntax_error(path: Path, problem: str, before: str, text: str) -> ConfigErr
         problem += " (remove the ``` lines that Markdown puts around code)"
     elif not " " <= rest[0] <= "~" and rest[0] != "\n":
         problem += f" (found U+{ord(rest[0]):04X}; only plain quotes and spaces will do)"
-    return fault(path, problem, before)
+    return config_error(path, problem, before)

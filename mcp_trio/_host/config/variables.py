@@ -41,7 +41,7 @@ OnInput = Callable[[ConfigInput], str | None]
 
 @attrs.define(kw_only=True)
 class Variables:
-    """Each dialect's way to expand a string is one method."""
+    """The values of a file's variables, with one method for each dialect's way to expand them."""
 
     file: Path
     project: Path
