@@ -8,15 +8,17 @@ import ssl
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, Literal, TextIO
-from urllib.parse import urlsplit
 
 import attrs
 
 from ._errors import check_type
 from ._text import public_url
+from ._urls import parse_url
 
 if TYPE_CHECKING:
     import httpx
+
+check_url = parse_url
 
 _Path = str | os.PathLike[str]
 
@@ -125,19 +127,6 @@ def _headers(headers: Mapping[str, str] | None) -> Mapping[str, str]:
     return MappingProxyType({name: value.strip() for name, value in (headers or {}).items()})
 
 
-def check_url(url: str, schemes: tuple[str, ...], role: str = "the URL") -> None:
-    """Raise ValueError, without repeating what may be a secret."""
-    try:
-        parts = urlsplit(url)
-        scheme, host, _ = parts.scheme, parts.hostname, parts.port
-    except ValueError:
-        raise ValueError(f"{role} has an invalid host or port") from None
-    if scheme not in schemes:
-        raise ValueError(f"{role} must begin with {' or '.join(f'{s}://' for s in schemes)}")
-    if not host or not url.isprintable() or " " in parts.netloc:
-        raise ValueError(f"{role} has no host, or has characters that a URL cannot hold")
-
-
 def _url(url: "str | httpx.URL") -> str:
     return str(url)
 
@@ -155,11 +144,11 @@ class WebTarget:
     proxy: str | Literal[False] | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        check_url(self.url, self._schemes)
+        parse_url(self.url, self._schemes)
         check_type("ssl_context", self.ssl_context, ssl.SSLContext | None, "an ssl.SSLContext")
         if self.proxy:
             check_type("proxy", self.proxy, str, "a URL in a string, or False")
-            check_url(self.proxy, ("http", "https"), "the proxy's URL")
+            parse_url(self.proxy, ("http", "https"), "the proxy's URL")
         if self.auth is not None and not hasattr(self.auth, "async_auth_flow"):
             raise TypeError(f"auth must be an httpx.Auth, not {type(self.auth).__name__}")
 

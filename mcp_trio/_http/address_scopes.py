@@ -3,14 +3,15 @@
 import enum
 import ipaddress
 import socket
-from contextlib import suppress
 
 import trio
 
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+from .._urls import address_in, may_be_loopback
 
 
 class AddressScope(enum.IntEnum):
+    """The kind of network that an address belongs to, from the nearest to the most distant."""
+
     LOOPBACK = 0
     LINK_LOCAL = 1  # where clouds serve a machine's credentials
     PRIVATE = 2
@@ -22,31 +23,16 @@ class AddressScope(enum.IntEnum):
 
 def address_scope_of(host: str) -> AddressScope:
     """Judge an address, in any of its spellings. A name that is not known to be local is public."""
-    host = host.lower().rstrip(".")
-    if f".{host}".endswith(".localhost"):
+    if may_be_loopback(host):
         return AddressScope.LOOPBACK
-    with suppress(OSError, ValueError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # such as 0x7f.1
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
+    if (address := address_in(host)) is None:
         return AddressScope.PUBLIC
-    if isinstance(address, ipaddress.IPv6Address):
-        if address in _NAT64:
-            address = ipaddress.IPv4Address(address.packed[-4:])
-        elif address.is_site_local:
-            return AddressScope.PRIVATE
-        else:
-            address = address.ipv4_mapped or address.sixtofour or address
-    if address.is_loopback or address.is_unspecified:
-        return AddressScope.LOOPBACK
     if address.is_link_local:
         return AddressScope.LINK_LOCAL
-    return (
-        AddressScope.PUBLIC
-        if address.is_global and not address.is_multicast
-        else AddressScope.PRIVATE
-    )
+    site_local = isinstance(address, ipaddress.IPv6Address) and address.is_site_local
+    if site_local or address.is_multicast or not address.is_global:
+        return AddressScope.PRIVATE
+    return AddressScope.PUBLIC
 
 
 async def addresses_of(host: str, port: int) -> list[str]:

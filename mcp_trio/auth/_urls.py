@@ -1,9 +1,8 @@
 """Which URLs a flow may use, and which servers a resource identifier stands for."""
 
-import ipaddress
-
 import httpx
 
+from .. import _urls
 from .._errors import AuthError
 from .._text import excerpt
 
@@ -25,10 +24,7 @@ def canonical(url: httpx.URL) -> str:
 
 
 def is_loopback(url: httpx.URL) -> bool:
-    try:
-        return ipaddress.ip_address(url.host).is_loopback
-    except ValueError:
-        return url.host == "localhost"
+    return _urls.is_loopback(url.host)
 
 
 def is_secure(url: httpx.URL) -> bool:
