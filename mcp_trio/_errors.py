@@ -60,6 +60,14 @@ class ConnectionLostError(_ConnectionError):
     """
 
 
+class NeverRanError(ConnectionLostError):
+    """The failure of a request that provably reached no handler, and so may be sent again."""
+
+
+class NotTheServersFaultError(NeverRanError):
+    """A failure that is no sign of a failing server: we lack a socket, or the issuer is down."""
+
+
 class RemoteError(McpError):
     """The peer replied with a JSON-RPC error. Raise it in a handler or callback to send one.
 

@@ -6,11 +6,16 @@ from contextlib import aclosing
 import httpx
 import trio
 
-from .._errors import AuthError, ConnectError, ConnectionLostError, HttpStatusError, McpError
+from .._errors import (
+    AuthError,
+    ConnectError,
+    ConnectionLostError,
+    HttpStatusError,
+    McpError,
+    NeverRanError,
+)
 from .._targets import WebTarget
 from .._text import excerpt, public_url
-from .._transports.client.base import NeverRanError
-from .._transports.client.settings import Settings
 from .._version import __version__
 from .auth_fetcher import AUTH_REQUEST, BACKGROUND, FETCHER, AuthFetcher
 from .pool import Pool, fields_of, unfit_for_http
@@ -38,18 +43,28 @@ def same_origin_url(base: httpx.URL, reference: str) -> httpx.URL:
 
 
 class HttpClient:
-    """Plain requests build no httpx objects, which would cost more than the rest of a call."""
+    """An HTTP client for one target, whose connections are tasks in ``nursery``.
 
-    def __init__(self, target: WebTarget, nursery: trio.Nursery, settings: Settings) -> None:
+    A plain request builds no httpx objects, which would cost more than the rest of a call.
+    """
+
+    def __init__(
+        self,
+        target: WebTarget,
+        nursery: trio.Nursery,
+        *,
+        connect_timeout: float,
+        max_body_size: int,
+    ) -> None:
         try:
             url = httpx.URL(target.url)
             self.url = url.copy_with(scheme=url.scheme.replace("ws", "http"), fragment=None)
         except (httpx.InvalidURL, ValueError):
             raise ConnectError(f"{target!r} has an invalid URL") from None
-        self.pool = Pool(target, nursery, settings.connect_timeout)
+        self.pool = Pool(target, nursery, connect_timeout)
         self._auth = target.auth
         self._cookies: httpx.Cookies | None = None
-        self._max_body = settings.max_message_size
+        self._max_body = max_body_size
         self._headers = {
             "host": url.netloc.decode(),
             "user-agent": f"mcp-trio/{__version__}",
@@ -59,7 +74,7 @@ class HttpClient:
             self._headers["authorization"] = basic_credentials(url)
         self._headers.update((name.lower(), value) for name, value in target.headers.items())
         self.fetcher = AuthFetcher(self.url, self._headers, self.pool, nursery)
-        #: Set, and replaced, when auth has turned a refusal into a success.
+        #: Set, and replaced, when auth has turned a 401 or 403 into a success.
         self.admitted = trio.Event()
 
     @property
@@ -133,11 +148,11 @@ class HttpClient:
                         try:
                             request = await self.fetcher.answer(flow, request)
                         except StopAsyncIteration:
-                            assert reply is not None  # a refusal, and buffered
+                            assert reply is not None  # an error status, and buffered
                             return reply
                         continue
-                    refused, reply = reply, await self._follow(request, send)
-                    if reply.ok and refused and refused.status in (401, 403):
+                    previous, reply = reply, await self._follow(request, send)
+                    if reply.ok and previous and previous.status in (401, 403):
                         self.admitted.set()
                         self.admitted = trio.Event()
                     live = reply.is_event_stream or reply.status == 202

@@ -17,7 +17,7 @@ IDLE_TIMEOUT = 4
 _TRAILING_TIMEOUT = 1  # for the end of a body whose message we have read
 _READ_AHEAD = 256 * 1024
 _MAX_HEAD = 128 * 1024
-_REFUSAL = re.compile(rb"HTTP/1\.\d [345]")
+_ERROR_STATUS = re.compile(rb"HTTP/1\.\d [345]")
 _ANY_REQUEST = h11.Request(method="GET", target="/", headers=[("host", "")])
 _HEAD_REQUEST = h11.Request(method="HEAD", target="/", headers=[("host", "")])
 
@@ -27,7 +27,10 @@ def _new_reader() -> h11.Connection:
 
 
 class HttpConnection:
-    """One request at a time: `send`, `receive_head`, `receive_body`, then `release` or `close`."""
+    """A connection to a server, which carries one request at a time.
+
+    Call `send`, `receive_head` and `receive_body`, and then `release` or `close`.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class HttpConnection:
                     self._http.receive_data(data)
                     self._at_eof = not data
                     self._unread += len(data)
-                    if self._sending and _REFUSAL.match(data):  # it may never read the rest
+                    if self._sending and _ERROR_STATUS.match(data):  # it may never read the rest
                         self._close_soon()
                     if self._in_use:
                         self._caller.unpark()

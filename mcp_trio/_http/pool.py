@@ -7,10 +7,9 @@ from contextlib import suppress
 import httpx
 import trio
 
-from .._errors import ProtocolError
+from .._errors import NeverRanError, NotTheServersFaultError, ProtocolError
 from .._os.sockets import Connection, describe
 from .._targets import WebTarget
-from .._transports.client.base import NeverRanError, NotTheServersFaultError
 from .._wire import http1
 from .address_scopes import AddressScope, address_scope_of
 from .client_connection import HttpConnection
@@ -44,11 +43,11 @@ def _lacks_descriptors(error: BaseException | None) -> bool:
 
 
 class Pool:
-    """Each connection is a task in ``nursery``, and is closed when that ends."""
+    """A pool of connections. Each is a task in ``nursery``, and is closed when that ends."""
 
     def __init__(self, target: WebTarget, nursery: trio.Nursery, connect_timeout: float) -> None:
         #: For each origin, the most distant of the addresses at which we have really found it.
-        self.zones: dict[Origin, AddressScope] = {}
+        self.address_scopes: dict[Origin, AddressScope] = {}
         self._target = target
         self._nursery = nursery
         self._connect_timeout = connect_timeout
@@ -117,18 +116,18 @@ class Pool:
             with trio.move_on_after(self._connect_timeout):
                 connection = await route.dial(tunnel=tunnel, addresses=addresses)
                 if route.proxy is None:
-                    self._note_zone(route.origin, connection)
+                    self._note_address_scope(route.origin, connection)
                 return connection
         except trio.BrokenResourceError as error:
             kind = NotTheServersFaultError if _lacks_descriptors(error) else NeverRanError
             raise kind(describe(error)) from error
         raise NeverRanError(f"no connection within connect_timeout ({self._connect_timeout:g} s)")
 
-    def _note_zone(self, origin: Origin, connection: Connection) -> None:
-        zone = AddressScope.PUBLIC
+    def _note_address_scope(self, origin: Origin, connection: Connection) -> None:
+        scope = AddressScope.PUBLIC
         with suppress(OSError):  # the peer has reset it already
-            zone = address_scope_of(connection.plain.open_socket().getpeername()[0])
-        self.zones[origin] = max(zone, self.zones.get(origin, zone))
+            scope = address_scope_of(connection.plain.open_socket().getpeername()[0])
+        self.address_scopes[origin] = max(scope, self.address_scopes.get(origin, scope))
 
     async def _connect(
         self, route: Route, idle: dict[HttpConnection, None], addresses: Sequence[str] | None

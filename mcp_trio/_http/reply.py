@@ -1,4 +1,4 @@
-"""An HTTP response: its body in bounded pieces, and the errors that it stands for."""
+"""An HTTP response: its body in bounded pieces."""
 
 import zlib
 from collections.abc import Iterable
@@ -8,21 +8,21 @@ from typing import Self
 import httpx
 import trio
 
-from .._errors import AuthError, HttpStatusError, McpError, ProtocolError, RemoteError
+from .._errors import McpError, ProtocolError
 from .._text import excerpt
-from .._wire import jsonrpc
 from .._wire.codec import too_large
 from .client_connection import HttpConnection
 
 _PIECE = 256 * 1024
 _MAX_ERROR_BODY = 1024 * 1024
 _ERROR_BODY_TIMEOUT = 1
-#: No such method, tool or resource. Some servers send these with a 404, in a live session.
-_HANDLERS_NOT_FOUND = (jsonrpc.METHOD_NOT_FOUND, jsonrpc.INVALID_PARAMS, -32002)
 
 
 class Reply:
-    """Use it in a ``with`` block: leaving before the body's end aborts the request."""
+    """An HTTP response whose head has arrived.
+
+    Use it in a ``with`` block: leaving before the body's end aborts the request.
+    """
 
     def __init__(
         self,
@@ -111,6 +111,10 @@ class Reply:
             self._ready = bytes(start)
         return self._ready
 
+    async def error_body(self) -> bytes:
+        """Return as much of the body as an error message may need."""
+        return await self.buffer(_MAX_ERROR_BODY)
+
     def redact(self, secret: bytes) -> None:
         """Take out of a buffered body what the peer should not have echoed."""
         self._ready = self._ready.replace(secret, b"[secret]")
@@ -118,36 +122,3 @@ class Reply:
     def as_httpx(self, request: httpx.Request, body: bytes) -> httpx.Response:
         headers = [pair for pair in self.raw_headers if pair[0].lower() != b"content-encoding"]
         return httpx.Response(self.status, headers=headers, content=body, request=request)
-
-    async def refusal(self, request_id: jsonrpc.Id | None = None) -> McpError:
-        """Return the error that an unwelcome status stands for."""
-        body = await self.buffer(_MAX_ERROR_BODY)
-        text = f"HTTP {self.status}" + (f": {excerpt(body)}" if body.strip() else "")
-        if self.status in (401, 403):
-            return AuthError(text)
-        reply_id, error = _error_in(body)
-        ours = request_id is not None and jsonrpc.own_id(reply_id) == request_id
-        if error and self.status != 429 and (ours or error.code in jsonrpc.STATELESS_ERRORS):
-            return error
-        wait = self.headers.get("retry-after", "")
-        return HttpStatusError(text, self.status, float(wait) if wait.isdecimal() else None)
-
-    async def denies_session(self, request_id: jsonrpc.Id | None) -> bool:
-        """Whether this 400 or 404 says that the session is unknown, and so that nothing ran."""
-        reply_id, error = _error_in(await self.buffer(_MAX_ERROR_BODY))
-        answers_us = request_id is not None and jsonrpc.own_id(reply_id) == request_id
-        if self.status == 404:
-            handled = answers_us and error and error.code in _HANDLERS_NOT_FOUND
-            return not handled or "session" in str(error).lower()
-        # Servers built on a widespread example say 400 and -32000, but so may a handler that ran.
-        if error is None or error.code not in (-32000, -32001):
-            return False
-        return not answers_us or "session id" in error.message.lower()
-
-
-def _error_in(body: bytes) -> tuple[jsonrpc.Id | None, RemoteError | None]:
-    with suppress(ValueError):
-        message = jsonrpc.parse(body)
-        if isinstance(message, jsonrpc.Response) and isinstance(message.outcome, RemoteError):
-            return message.id, message.outcome
-    return None, None

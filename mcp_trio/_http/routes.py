@@ -16,12 +16,13 @@ import trio
 
 from .._errors import ConnectError
 from .._os.sockets import Connection, dial_tcp, start_tls
-from .._targets import WebTarget, check_url
+from .._targets import WebTarget
+from .._urls import parse_url
 
 Origin = tuple[str, str, int]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_ADDRESS_PATIENCE = 2  # seconds for one address while there are others to try
+_ADDRESS_TIMEOUT = 2  # seconds for one address while there are others to try
 
 
 def origin_of(url: httpx.URL) -> Origin:
@@ -60,7 +61,7 @@ def _proxy_from_environment(origin: Origin) -> str | None:
                 return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     try:
-        check_url(proxy, ("http", "https"), "the proxy in the environment")
+        parse_url(proxy, ("http", "https"), "the proxy in the environment")
     except ValueError as error:
         raise ConnectError(str(error)) from None
     return proxy
@@ -69,13 +70,15 @@ def _proxy_from_environment(origin: Origin) -> str | None:
 @trio.lowlevel.enable_ki_protection
 async def _dial_any(hosts: Sequence[str], port: int) -> Connection:
     for host in hosts[:-1]:
-        with trio.move_on_after(_ADDRESS_PATIENCE), suppress(trio.BrokenResourceError):
+        with trio.move_on_after(_ADDRESS_TIMEOUT), suppress(trio.BrokenResourceError):
             return await dial_tcp(host, port)
     return await dial_tcp(hosts[-1], port)
 
 
 @attrs.frozen
 class Route:
+    """The way to one origin: the proxy, if there is one, and the TLS settings."""
+
     origin: Origin
     proxy: httpx.URL | None
     ssl_context: ssl.SSLContext | None

@@ -16,7 +16,6 @@ from .._log import log
 from .._scopes.nurseries import open_scope
 from .._targets import Http
 from .._text import excerpt
-from .._transports.client.settings import Settings
 from .._wire import codec
 from . import _urls
 from ._jwt_keys import Key, read_key_set
@@ -28,15 +27,6 @@ _PAUSE_IF_CANCELLED = 1
 _FETCH_TIMEOUT = 10
 _WAIT_TIMEOUT = 25
 _MAX_DOCUMENT = 1024 * 1024
-
-_SETTINGS = Settings(
-    max_message_size=_MAX_DOCUMENT,
-    connect_timeout=_FETCH_TIMEOUT,
-    recovers=False,
-    max_errors=1,
-    stable_after=0,
-    backoff=lambda _: 0,
-)
 
 
 class _PerThread(threading.local):
@@ -129,7 +119,9 @@ class KeySource:
             target = attrs.evolve(target, proxy=False)
         try:
             async with open_scope() as nursery:
-                http = HttpClient(target, nursery, _SETTINGS)
+                http = HttpClient(
+                    target, nursery, connect_timeout=_FETCH_TIMEOUT, max_body_size=_MAX_DOCUMENT
+                )
                 with await http.send("GET", {"accept": "application/json"}) as reply:
                     body = await reply.read(_MAX_DOCUMENT) if reply.ok else b""
         except HttpStatusError as error:  # such as a redirect to a login page elsewhere

@@ -198,7 +198,7 @@ async def test_the_sweep_of_a_refresh_which_never_loses_the_login(
     site, issuer, tmp_path, monkeypatch
 ):
     for name in ("_HURRIED_CLOSE", "NOTICE_TIMEOUT"):  # a busy machine may need longer
-        monkeypatch.setattr(f"mcp_trio._transports.client.sessions.{name}", 8)
+        monkeypatch.setattr(f"mcp_trio._transports.client.streamable.{name}", 8)
     await site.oauth(store=FileStore(tmp_path)).login(site.server.url)
 
     async def refresh():

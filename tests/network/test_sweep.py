@@ -21,7 +21,7 @@ def _unlabelled_sockets(monkeypatch):
 @pytest.fixture(autouse=True)
 def _patient_farewell(monkeypatch):
     """So that DELETE arrives even on a stalled machine. The real bound has a test of its own."""
-    monkeypatch.setattr("mcp_trio._transports.client.sessions._HURRIED_CLOSE", 4)
+    monkeypatch.setattr("mcp_trio._transports.client.streamable._HURRIED_CLOSE", 4)
 
 
 async def sweep(server, target, use, *others, settle=20, **options):

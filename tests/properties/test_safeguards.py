@@ -13,7 +13,7 @@ from mcp_trio._os import listeners, process
 from mcp_trio._rpc import dispatcher
 from mcp_trio._scopes import nurseries as scope
 from mcp_trio._transports.client import multiplexer as duplex
-from mcp_trio._transports.client import opening, sessions
+from mcp_trio._transports.client import opening, sessions, streamable
 from mcp_trio._transports.server import sessions as server_sessions
 
 from .benches import client, host, pair, server
@@ -92,7 +92,7 @@ SAFEGUARDS = {
         "cancel-reaches-server",
     ),
     "the cancel notice on HTTP": (
-        (sessions.SessionHttp, "_abort", forget_post),
+        (sessions.HttpSessions, "_abort", forget_post),
         client,
         "http",
         "cancel-reaches-server",
@@ -134,7 +134,7 @@ SAFEGUARDS = {
         "nothing-left one-generation",
     ),
     "shielding the farewell": (
-        (sessions, "wait_for_close", wait_unless_cancelled),
+        (streamable, "wait_for_close", wait_unless_cancelled),
         pair,
         "http",
         "server-at-rest",

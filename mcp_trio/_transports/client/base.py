@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._errors import ConnectionLostError, McpError
+from ..._errors import NeverRanError as NeverRanError
 from ..._log import log
 from ..._text import excerpt
 from ..._wire.jsonrpc import Invalid, Json, Message, Notification, Request, Response
@@ -29,16 +30,8 @@ class Signal(enum.Enum):
 Unsolicited = Request | list[Request] | Notification | Signal
 
 
-class NeverRanError(ConnectionLostError):
-    """The request provably did not reach a handler, so it may be sent again."""
-
-
 class SessionExpiredError(NeverRanError):
     """The server no longer knows the session that the request named."""
-
-
-class NotTheServersFaultError(NeverRanError):
-    """We lack a socket, or cannot reach the issuer: no sign that the connection is failing."""
 
 
 class Transport(abc.ABC):

@@ -10,7 +10,13 @@ import attrs
 import httpx
 import trio
 
-from ..._errors import HttpStatusError, McpError, ProtocolError
+from ..._errors import (
+    HttpStatusError,
+    McpError,
+    NeverRanError,
+    NotTheServersFaultError,
+    ProtocolError,
+)
 from ..._http.client import HttpClient, same_origin_url
 from ..._http.reply import Reply
 from ..._log import log
@@ -21,10 +27,12 @@ from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import Id, Json, Request
 from ..._wire.sse import Event, EventParser
 from ..channel import Channel
-from .base import NeverRanError, NotTheServersFaultError, OnRelated, Transport
+from .base import OnRelated, Transport
+from .endpoint import http_client
 from .multiplexer import Multiplexer, running
 from .notices import MAX_SENDERS, SEND_TIMEOUT, Notices
 from .settings import Settings
+from .statuses import error_for
 
 #: Seconds to wait for a POST's acceptance where order matters. Most servers accept at once;
 #: a few only when the handler is done, which may itself take another POST.
@@ -53,11 +61,13 @@ class _Post:
 
 
 class SseChannel(Channel):
+    """A channel that reads frames from one event stream, and writes each as a POST."""
+
     def __init__(
         self, http: HttpClient, reply: Reply, parser: EventParser, nursery: trio.Nursery
     ) -> None:
         #: Gets the id of the request, if it was one.
-        self.on_refused: Callable[[int | None, McpError], None] = lambda request_id, error: None
+        self.on_undelivered: Callable[[int | None, McpError], None] = lambda request_id, error: None
         #: A POST runs in its caller's context, so that a login stops the caller's clocks.
         self.callers: dict[Id, Context] = {}
         self._http = http
@@ -167,20 +177,22 @@ class SseChannel(Channel):
                 background=unasked,
             ) as reply:
                 if not reply.ok:
-                    raise await reply.refusal()
+                    raise await error_for(reply)
                 reply.finish()
         except McpError as error:
-            self.on_refused(request_id, error)
+            self.on_undelivered(request_id, error)
 
 
 class SseTransport(Multiplexer):
+    """A multiplexer on an `SseChannel`, where a request can fail by its POST too."""
+
     needs_handshake = True
 
     def __init__(self, channel: SseChannel) -> None:
         super().__init__(channel)
         self._let_go = channel.let_go
         self._callers = channel.callers
-        channel.on_refused = self._note_refusal
+        channel.on_undelivered = self._note_undelivered
 
     @trio.lowlevel.enable_ki_protection
     async def exchange(
@@ -196,7 +208,7 @@ class SseTransport(Multiplexer):
             del self._callers[request.id]
             self._let_go(request.id)
 
-    def _note_refusal(self, request_id: int | None, error: McpError) -> None:
+    def _note_undelivered(self, request_id: int | None, error: McpError) -> None:
         if isinstance(error, HttpStatusError) and error.status in (404, 410):
             error = NeverRanError(f"the session has expired (HTTP {error.status})")
         if request_id is None:
@@ -210,10 +222,10 @@ class SseTransport(Multiplexer):
 @asynccontextmanager
 async def open_sse(target: Sse, settings: Settings) -> AsyncIterator[Transport]:
     async with open_scope() as nursery:
-        http = HttpClient(target, nursery, settings)
+        http = http_client(target, nursery, settings)
         with await http.send("GET", {"accept": "text/event-stream"}) as reply:
             if not reply.ok:
-                raise await reply.refusal()
+                raise await error_for(reply)
             if not reply.is_event_stream:
                 raise HttpStatusError(f"HTTP {reply.status}, but no event stream", reply.status)
             channel = SseChannel(http, reply, EventParser(settings.max_message_size), nursery)

@@ -18,7 +18,7 @@ MAX_WAITING = 100_000
 
 
 class Notices:
-    """Each has a short deadline of its own, and its failure troubles no call."""
+    """A queue of such requests. Each has a short deadline, and its failure troubles no call."""
 
     def __init__(
         self, http: HttpClient, nursery: trio.Nursery, url: httpx.URL | None = None

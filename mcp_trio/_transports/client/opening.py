@@ -6,13 +6,13 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 import attrs
 import trio
 
-from ..._errors import HttpStatusError, McpError
+from ..._errors import HttpStatusError, McpError, NeverRanError, NotTheServersFaultError
 from ..._os.process import open_child
 from ..._os.sockets import describe, dial_tcp, dial_unix, start_tls
 from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
 from ..channel import LineChannel
 from ..memory import InProcess, open_in_process
-from .base import NeverRanError, NotTheServersFaultError, Transport
+from .base import Transport
 from .multiplexer import open_multiplexer
 from .settings import Settings
 
@@ -67,7 +67,7 @@ def _open_web(
     target: Http | Sse | WebSocket, settings: Settings
 ) -> AbstractAsyncContextManager[Transport]:
     if isinstance(target, Http):
-        from .sessions import open_http
+        from .streamable import open_http
 
         return open_http(target, settings)
     if isinstance(target, Sse):

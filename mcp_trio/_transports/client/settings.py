@@ -7,6 +7,8 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Settings:
+    """The limits and the retry policy that a transport works with."""
+
     max_message_size: int
     connect_timeout: float
     #: Whether a broken standing stream is opened again.

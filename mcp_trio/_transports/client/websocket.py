@@ -8,20 +8,21 @@ import trio
 import trio_websocket
 
 from ..._errors import ConnectionLostError, HttpStatusError
-from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._scopes.nurseries import open_scope
 from ..._targets import WebSocket
 from ..websocket import SUBPROTOCOL, WebSocketChannel
 from .base import Transport
+from .endpoint import http_client
 from .multiplexer import open_multiplexer
 from .settings import Settings
+from .statuses import error_for
 
 
 @asynccontextmanager
 async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator[Transport]:
     async with open_scope() as nursery:
-        http = HttpClient(target, nursery, settings)
+        http = http_client(target, nursery, settings)
         channel: WebSocketChannel | None = None
 
         async def upgrade(request: httpx.Request) -> Reply:
@@ -46,15 +47,15 @@ async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator
             await channel.settled.wait()
             if channel.is_open:
                 return Reply(101, [], b"")
-            if isinstance(refusal := channel.error, trio_websocket.ConnectionRejected):
-                return Reply(refusal.status_code, refusal.headers, refusal.body or b"")
+            if isinstance(rejection := channel.error, trio_websocket.ConnectionRejected):
+                return Reply(rejection.status_code, rejection.headers, rejection.body or b"")
             raise ConnectionLostError("the WebSocket handshake broke off") from channel.error
 
         reply = await http.send("GET", {}, via=upgrade)
         if reply.ok:
             raise HttpStatusError(f"HTTP {reply.status}, but no WebSocket", reply.status)
         if channel is None or not channel.is_open:
-            raise await reply.refusal()
+            raise await error_for(reply)
         async with open_multiplexer(channel) as transport:
             yield transport
         await channel.say_goodbye()
