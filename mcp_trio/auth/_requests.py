@@ -9,9 +9,15 @@ from urllib.parse import quote, quote_plus
 import attrs
 import httpx
 
-from .._client.options import Options
 from .._errors import AuthError, ConnectError, ConnectionLostError
-from .._http.auth_fetcher import AUTH_REQUEST, BACKGROUND, FETCHER, AuthFetcher
+from .._http.auth_fetcher import (
+    AUTH_REQUEST,
+    AUTH_REQUEST_TIMEOUT,
+    BACKGROUND,
+    FETCHER,
+    MAX_AUTH_REPLY_SIZE,
+    AuthFetcher,
+)
 from .._http.client import HttpClient
 from .._scopes.nurseries import open_scope
 from .._targets import WebTarget
@@ -87,7 +93,9 @@ async def run_auth_requests(
 ) -> None:
     """Run auth requests as if for a request to ``target``, over connections of their own."""
     async with open_scope() as nursery:
-        http = HttpClient(target, nursery, Options().transport_settings())
+        http = HttpClient(
+            target, nursery, connect_timeout=AUTH_REQUEST_TIMEOUT, max_body_size=MAX_AUTH_REPLY_SIZE
+        )
         request = httpx.Request("GET", http.url, extensions={FETCHER: http.fetcher})
         try:
             await http.fetcher.run(as_flow(steps(request)))
