@@ -93,7 +93,7 @@ async def open_client(
             await _close_normally(supervisor)
             await trio.lowlevel.checkpoint_if_cancelled()
         finally:
-            supervisor.closing = True  # the scope cancels `run`, which is the hurried close
+            supervisor.close()  # the scope cancels `run`, which is the hurried close
 
 
 async def _close_normally(supervisor: Supervisor) -> None:

@@ -1,55 +1,156 @@
 """The owner task of a client: it opens each connection, closes it, and rebuilds a lost one."""
 
+import enum
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Literal
 
+import attrs
 import trio
 
 from .._errors import AuthError, ConnectError, ConnectionLostError, McpError
 from .._log import log
+from .._os.process import Child
 from .._scopes.deadlines import Deadline
 from .._scopes.nurseries import open_scope
 from .._transports.client.base import Transport
 from .._transports.client.opening import Reachable, fallback_for, is_local, open_transport
 from .inbox import Inbox
 from .negotiate import ProbeKilledServerError, negotiate
-from .options import Options, backoff
+from .options import Options, Reconnect, backoff
 from .session import Session
 
 CLOSED = "this client is closed: its block has ended, or its host has removed it"
 
 
-class Supervisor:
-    """Only `run` opens or closes anything, so one connection is gone before the next begins."""
+class State(enum.Enum):
+    """What a supervisor is doing."""
 
-    def __init__(self, target: Reachable, options: Options) -> None:
+    NEW = "no attempt has been made since the start, or since a restart"
+    CONNECTING = "the first attempt is under way"
+    CONNECTED = "there is a connection, or one that has just ended is being torn down"
+    BACKING_OFF = "the next attempt is not due yet"
+    RECONNECTING = "an attempt is under way to bring back a lost connection"
+    FAILED = "the first attempt has failed"
+    LOST = "there was a connection, and no more attempts will be made"
+    RESTARTING = "what was there is being torn down, before a fresh start"
+    CLOSING = "what was there is being torn down, or has been, for good"
+
+
+class Event(enum.Enum):
+    """Something that moves a supervisor from one state to the next."""
+
+    ATTEMPT = enum.auto()
+    CONNECT = enum.auto()
+    BACK_OFF = enum.auto()
+    GIVE_UP = enum.auto()
+    START_OVER = enum.auto()
+    RESTART = enum.auto()
+    CLOSE = enum.auto()
+
+
+# RESTART and CLOSE are requests, which any task may make at any time. Every other event is a
+# report from the task in `Supervisor.run`. A pair that is missing from the table is a bug, and
+# raises KeyError. These invariants hold:
+#
+# 1. Only `run` opens or closes anything. It reports ATTEMPT, BACK_OFF, GIVE_UP and START_OVER only
+#    while it holds nothing, so one connection is gone before the next begins.
+# 2. A request changes the state at once and wakes `run`. It never waits, so no cancellation can
+#    leave it half done.
+# 3. RESTARTING and CLOSING let the teardown that is under way finish. A second request does not
+#    hurry it; only cancelling `run` does.
+# 4. Nothing leaves CLOSING.
+# 5. A server that has never answered gets one attempt, so a wrong command or URL fails at once.
+# 6. In BACKING_OFF, RECONNECTING, FAILED and LOST, `Supervisor.failure` says why there is no
+#    connection.
+_REQUESTS = {Event.RESTART: State.RESTARTING, Event.CLOSE: State.CLOSING}
+TRANSITIONS: dict[State, dict[Event, State]] = {
+    State.NEW: {
+        Event.ATTEMPT: State.CONNECTING,
+        Event.RESTART: State.NEW,
+        Event.CLOSE: State.CLOSING,
+    },
+    State.CONNECTING: {Event.CONNECT: State.CONNECTED, Event.GIVE_UP: State.FAILED, **_REQUESTS},
+    State.CONNECTED: {Event.BACK_OFF: State.BACKING_OFF, Event.GIVE_UP: State.LOST, **_REQUESTS},
+    State.BACKING_OFF: {Event.ATTEMPT: State.RECONNECTING, **_REQUESTS},
+    State.RECONNECTING: {
+        Event.CONNECT: State.CONNECTED,
+        Event.BACK_OFF: State.BACKING_OFF,
+        Event.GIVE_UP: State.LOST,
+        **_REQUESTS,
+    },
+    State.FAILED: _REQUESTS,
+    State.LOST: _REQUESTS,
+    State.RESTARTING: {Event.START_OVER: State.NEW, **_REQUESTS},
+    State.CLOSING: {Event.RESTART: State.CLOSING, Event.CLOSE: State.CLOSING},
+}
+
+_LEAVING = (State.RESTARTING, State.CLOSING)
+_GIVEN_UP = (State.FAILED, State.LOST)
+_HAS_CONNECTED = (State.CONNECTED, State.BACKING_OFF, State.RECONNECTING, State.LOST)
+
+
+@attrs.frozen(kw_only=True)
+class Health:
+    """A snapshot of a supervisor, with all that a host needs to know about it."""
+
+    state: Literal["starting", "ready", "restarting", "failed", "stopping"]
+    #: The live session, if there is one.
+    session: Session | None
+    failure: McpError | None
+    attempts: int
+    uptime: float
+    #: The newest child process, even if it has ended.
+    child: Child | None
+    #: The process id of that child, while its connection lasts.
+    pid: int | None
+
+
+class Supervisor:
+    """The owner of a client's connections, which keeps one open at a time.
+
+    ``on_change`` is called whenever `health` may have changed. It must neither wait nor raise.
+    """
+
+    def __init__(
+        self, target: Reachable, options: Options, *, on_change: Callable[[], None] = lambda: None
+    ) -> None:
         self.target = target
         self.options = options
         #: The newest session, which may have ended.
         self.session: Session | None = None
-        #: The newest transport, whether or not its handshake succeeded.
-        self.transport: Transport | None = None
         self.connected_at = 0.0
-        self.attempts = 0
         self.connections = 0
         #: Whether a request has succeeded on the newest session.
         self.has_served = False
         #: Why there is no connection, if there is none.
         self.failure: McpError | None = None
-        self.closing = False
-        #: From `restart` until the old connection is torn down.
-        self.restarting = False
-        self.given_up = False
-        #: Called when any of the above has changed. It must neither wait nor raise.
-        self.on_change: Callable[[], None] = lambda: None
+        #: Set once `run` has returned, and so holds nothing.
         self.finished = trio.Event()
+        self._state = State.NEW
+        self._on_change = on_change
+        self._attempts = 0
+        #: The newest transport, whether or not its handshake succeeded.
+        self._transport: Transport | None = None
+        #: The scope of the attempt or the pause in which `run` is waiting.
+        self._wait = trio.CancelScope()
         self._dependents: set[trio.CancelScope] = set()
-        self._rebuilding = False
-        self._has_connected = False
+        #: Set and replaced at each outcome that `wait_for_session` reports.
         self._settled = trio.Event()
+        #: Set by a caller who wants the next attempt to be made now.
         self._demand = trio.Event()
-        self._interrupt: Callable[[], None] = lambda: None
+        #: Set once the teardown that the latest restart began is over.
+        self._torn_down = trio.Event()
+        self._torn_down.set()
+
+    @property
+    def closing(self) -> bool:
+        return self._state is State.CLOSING
+
+    @property
+    def given_up(self) -> bool:
+        return self._state in _GIVEN_UP or self.finished.is_set()
 
     @property
     def live_session(self) -> Session | None:
@@ -62,7 +163,30 @@ class Supervisor:
 
     @property
     def _is_leaving(self) -> bool:
-        return self.closing or self.restarting
+        return self._state in _LEAVING
+
+    def health(self) -> Health:
+        session, transport = self.live_session, self._transport
+        child = transport.child if transport else None
+        return Health(
+            state=self._summary(),
+            session=session,
+            failure=self.failure,
+            attempts=self._attempts,
+            uptime=trio.current_time() - self.connected_at if session else 0.0,
+            child=child,
+            pid=child.pid if transport and child and transport.failure is None else None,
+        )
+
+    def _summary(self) -> Literal["starting", "ready", "restarting", "failed", "stopping"]:
+        if self.closing:
+            return "stopping"
+        if self.live_session is not None:
+            return "ready"
+        if self.given_up or (self.failure is not None and self.options.reconnect is None):
+            return "failed"
+        is_first = self._attempts <= (self._state is State.CONNECTING)
+        return "starting" if is_first else "restarting"
 
     @trio.lowlevel.enable_ki_protection
     async def wait_for_session(self, *, urgent: bool = True) -> Session:
@@ -70,7 +194,8 @@ class Supervisor:
         if not self._is_between_connections:
             await trio.lowlevel.checkpoint()
         # An attempt that is under way may have missed the server's return.
-        outcomes = 2 if urgent and self._rebuilding and not is_local(self.target) else 1
+        is_under_way = self._state is State.RECONNECTING
+        outcomes = 2 if urgent and is_under_way and not is_local(self.target) else 1
         while self._is_between_connections and (outcomes > 0 or self.failure is None):
             if urgent:
                 self._demand.set()
@@ -84,7 +209,7 @@ class Supervisor:
             assert self.session is not None
             return self.session
         error = self.failure
-        lost = isinstance(error, ConnectError) and self._has_connected
+        lost = isinstance(error, ConnectError) and self._state in _HAS_CONNECTED
         raise (ConnectionLostError if lost else type(error))(*error.args) from error.__cause__
 
     @contextmanager
@@ -99,44 +224,71 @@ class Supervisor:
             finally:
                 self._dependents.discard(scope)
 
+    def configure(self, target: Reachable, options: Options) -> None:
+        """Use new options from now on, and a new target from the next attempt on."""
+        self.target, self.options = target, options
+
     def close(self) -> None:
         """Ask for a normal close. Cancel `run` for a hurried one."""
-        self.closing = True
-        self._interrupt()
+        self._request(Event.CLOSE, "the client closed the connection")
         self._settle()
 
-    def restart(self) -> None:
-        """Ask a restartable `run` for a normal close and then a fresh start."""
-        if not self.closing:
-            self.restarting = True
-            self.failure, self.given_up, self._has_connected = None, False, False
-            self._interrupt()
-            self.on_change()
+    def restart(self) -> trio.Event:
+        """Ask a restartable `run` for a normal close and then a fresh start.
+
+        Returns an event that is set once the old connection is gone.
+        """
+        self._request(Event.RESTART, "the server is being restarted")
+        if self._state is State.RESTARTING:
+            self.failure = None
+            if self._torn_down.is_set():
+                self._torn_down = trio.Event()
+            self._on_change()
+        return self._torn_down
+
+    def _move(self, event: Event) -> None:
+        self._state = TRANSITIONS[self._state][event]
+
+    def _request(self, event: Event, reason: str) -> None:
+        """Change the state on behalf of another task, and wake `run` to act on it."""
+        before = self._state
+        self._move(event)
+        if before is State.CONNECTED:
+            assert self._transport is not None
+            self._transport.end(reason)
+        elif before not in _LEAVING:
+            self._wait.cancel()
 
     def _settle(self) -> None:
-        self._rebuilding = False
+        """Wake the tasks in `wait_for_session`, since there is an outcome."""
         self._settled.set()
         self._settled = trio.Event()
         self._demand = trio.Event()
-        self.on_change()
+        self._on_change()
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, *, restartable: bool = False) -> None:
-        """If ``restartable``, giving up is not the end: it waits for `restart` or `close`."""
+        """Keep a connection until `close`, or until there is no hope of one.
+
+        If ``restartable``, giving up is not the end: it then waits for `restart` or `close`.
+        """
         try:
             await (self._keep_available() if restartable else self._keep_connected())
         except BaseException:
-            self.closing = True
+            self._move(Event.CLOSE)
             raise
         finally:
-            self.given_up = True
-            self._settle()
             self.finished.set()
+            self._torn_down.set()
+            self._settle()
             for scope in self._dependents:
                 scope.cancel()
 
     async def _keep_available(self) -> None:
         while not self.closing:
+            if self._state is State.RESTARTING:
+                self._move(Event.START_OVER)
+                self._torn_down.set()
             try:
                 await self._keep_connected()
             except Exception as error:  # it must not take down the servers beside this one
@@ -144,42 +296,50 @@ class Supervisor:
                 reason = f"could not connect to {self.target!r}: {type(error).__name__} was raised"
                 self.failure = ConnectError(reason)
                 self.failure.__cause__ = error
+                self._give_up()
             if not self._is_leaving:
-                with trio.CancelScope() as rest:
-                    self._interrupt, self.given_up = rest.cancel, True
+                with trio.CancelScope() as self._wait:
                     self._settle()
                     await trio.sleep_forever()
+
+    def _give_up(self) -> None:
+        if not self._is_leaving:
+            self._move(Event.GIVE_UP)
 
     async def _keep_connected(self) -> None:
         policy = self.options.reconnect
         failures = 0
-        self.restarting = False
         while not self._is_leaving:
-            connections = self.connections
-            self.attempts += 1
-            self.on_change()
-            self._rebuilding = self._has_connected
+            self._move(Event.ATTEMPT)
+            self._attempts += 1
+            self._on_change()
             await self._connect_and_hold()
-            if policy is None or not self._has_connected or self._is_leaving:
-                return
-            if self.connections == connections:
-                self._settle()
-            elif trio.current_time() - self.connected_at >= policy.stable_after or (
-                self.has_served and not is_local(self.target)
-            ):
+            if policy is None or self._state not in _HAS_CONNECTED:
+                break
+            attempt_failed = self._state is State.RECONNECTING
+            if not attempt_failed and self._was_stable(policy):
                 failures = 0
             if failures >= policy.attempts:
                 log.warning("gave up on %r after %d attempts", self.target, failures)
-                return
+                break
+            self._move(Event.BACK_OFF)
             # Another try might open a browser, so that is left to somebody who waits for it.
             refused = isinstance(self.failure, AuthError)
-            with trio.move_on_after(math.inf if refused else backoff(policy, failures)) as pause:
-                self._interrupt = pause.cancel
+            delay = math.inf if refused else backoff(policy, failures)
+            with trio.move_on_after(delay) as self._wait:
+                if attempt_failed:
+                    self._settle()
                 # A caller brings the attempt forward, free of charge; but not a child's restart.
                 if is_local(self.target):
                     await trio.sleep_forever()
                 await self._demand.wait()
-            failures += pause.cancelled_caught
+            failures += self._wait.cancelled_caught
+        self._give_up()
+
+    def _was_stable(self, policy: Reconnect) -> bool:
+        """Return whether the connection that has just ended earns a new set of attempts."""
+        has_lasted = trio.current_time() - self.connected_at >= policy.stable_after
+        return has_lasted or (self.has_served and not is_local(self.target))
 
     async def _connect_and_hold(self) -> None:
         """Return once a connection has come and gone, or failed to come, and is torn down."""
@@ -215,12 +375,12 @@ class Supervisor:
         returncode = None
         try:
             with deadline as scope:
-                self._interrupt = scope.cancel
+                self._wait = scope
                 async with (
                     open_transport(target, self.options.transport_settings()) as transport,
                     open_scope() as nursery,
                 ):
-                    self.transport = transport
+                    self._transport = transport
                     inbox = Inbox(transport, self.options, nursery)
                     try:
                         session = await negotiate(
@@ -259,11 +419,8 @@ class Supervisor:
         transport = session.transport
         self.session, self.failure, self.has_served = session, None, False
         self.connections += 1
-        self._has_connected = True
+        self._move(Event.CONNECT)
         self.connected_at = trio.current_time()
-        self._interrupt = lambda: transport.end(
-            "the client closed the connection" if self.closing else "the server is being restarted"
-        )
         self._settle()
         log.info("connected to %r, protocol %s", self.target, session.protocol_version)
         try:
@@ -277,4 +434,4 @@ class Supervisor:
             # Without the child's stderr, which is many lines and may hold secrets.
             reason = ConnectionLostError(transport.failure.reason, transport.failure.returncode)
             log.info("closed %r after %.3f s: %s", self.target, uptime, reason)
-        self.on_change()
+        self._on_change()

@@ -125,20 +125,20 @@ class ManagedServer:
         self.announce()
 
     def start(self) -> None:
-        pass
+        """Start the server, if it is waiting for its first use."""
 
     def restart(self) -> None:
-        pass
+        """Stop the server, and start it again."""
 
     def try_again(self, *, urgent: bool) -> None:
-        pass
+        """Retry a failed network server, which may come up at any time and costs no process."""
 
     def adopt(self, config: ServerConfig) -> bool:
         """Take new settings if that is possible without becoming another member."""
         return config == self.config
 
     async def wait_for_old_generation(self) -> None:
-        pass
+        """Wait until the connection that `restart` has replaced is gone."""
 
     async def client(self) -> ConfiguredClient:
         await trio.lowlevel.checkpoint()
@@ -158,57 +158,39 @@ class LiveServer(ManagedServer):
         publish: Callable[[ManagedServer], None],
     ) -> None:
         super().__init__(name, config, settings, publish)
-        self._supervisor = Supervisor(config._prepare(), settings.options_for(name, config))
-        self._supervisor.on_change = self._take_stock
+        self._target = config._prepare()
+        options = settings.options_for(name, config)
+        self._supervisor = Supervisor(self._target, options, on_change=self._take_stock)
         self._client = ConfiguredClient(self._supervisor, config)
         self._nursery: trio.Nursery | None = None
         self._lost_at = -math.inf
-        self._changed = trio.lowlevel.ParkingLot()
+        self._old_generation_gone: trio.Event | None = None
 
     @property
     def state(self) -> State:
-        supervisor = self._supervisor
-        if self.leaving or supervisor.closing:
-            return "stopped" if self.gone.is_set() else "stopping"
-        if not self._wanted.is_set():
-            return "idle"
-        if supervisor.live_session is not None:
-            return "ready"
-        if supervisor.given_up:
-            return "failed"
-        if supervisor.failure is not None and supervisor.options.reconnect is None:
-            return "failed"
-        return (
-            "restarting"
-            if supervisor.connections or supervisor.attempts + supervisor.restarting > 1
-            else "starting"
-        )
+        if self.gone.is_set():
+            return "stopped"
+        return self._supervisor.health().state if self._wanted.is_set() else "idle"
 
     def status(self) -> ServerStatus:
-        supervisor, transport = self._supervisor, self._supervisor.transport
-        child = transport and transport.child
+        health = self._supervisor.health()
         return attrs.evolve(
             super().status(),
-            pid=child.pid if transport and child and transport.failure is None else None,
-            uptime=trio.current_time() - supervisor.connected_at
-            if supervisor.live_session
-            else 0.0,
-            restarts=max(0, supervisor.attempts - 1),
-            stderr=child.stderr_tail if child else "",
+            pid=health.pid,
+            uptime=health.uptime,
+            restarts=max(0, health.attempts - 1),
+            stderr=health.child.stderr_tail if health.child else "",
         )
 
     async def _serve(self) -> None:
-        try:
-            await self._wanted.wait()
-            async with open_scope() as self._nursery:
-                await self._supervisor.run(restartable=True)
-        finally:
-            self.leave()
-            self._supervisor.finished.set()
+        await self._wanted.wait()
+        async with open_scope() as self._nursery:
+            await self._supervisor.run(restartable=True)
 
     def _take_stock(self) -> None:
-        supervisor, session = self._supervisor, self._supervisor.live_session
-        if session is not (self.catalogue and self.catalogue.session):
+        """Bring the catalogue and the status in line with the supervisor, and tell the host."""
+        health = self._supervisor.health()
+        if (session := health.session) is not (self.catalogue and self.catalogue.session):
             self.catalogue = None
             self._catalogue_version += 1
             self.since = trio.current_time()
@@ -217,12 +199,11 @@ class LiveServer(ManagedServer):
                 limit = self._settings.max_name_length
                 self.catalogue = Catalogue(self._client, session, self.prefix, limit, self._hear)
                 self._nursery.start_soon(self.catalogue.run)
-        if supervisor.failure not in (None, self.last_error) and not supervisor.closing:
-            self.last_error = supervisor.failure
+        if health.failure not in (None, self.last_error) and health.state != "stopping":
+            self.last_error = health.failure
             self.is_flapping = trio.current_time() < self._lost_at + _FLAPPING_WINDOW
             self._lost_at = trio.current_time()
         self.announce()
-        self._changed.unpark_all()
 
     def _hear(self, error: McpError | None) -> None:
         if error is None:
@@ -245,23 +226,20 @@ class LiveServer(ManagedServer):
             self._take_stock()
 
     def restart(self) -> None:
-        if self._supervisor.attempts:
-            self.since = trio.current_time()
-            self.is_flapping, self._lost_at = False, -math.inf
-            self._supervisor.restart()
+        self.since = trio.current_time()
+        self.is_flapping, self._lost_at = False, -math.inf
+        self._old_generation_gone = self._supervisor.restart()
         self.start()
 
     def try_again(self, *, urgent: bool) -> None:
-        """A network server may come up at any time, and to try it starts no process."""
-        supervisor, policy = self._supervisor, self._supervisor.options.reconnect
-        if policy is None or self.state != "failed" or is_local(supervisor.target):
+        policy = self._settings.options.reconnect
+        if policy is None or is_local(self._target) or self.state != "failed":
             return
         is_due = urgent or trio.current_time() >= self._lost_at + policy.max_delay
-        if is_due and not isinstance(
-            supervisor.failure, AuthError
-        ):  # a login is not to be repeated
+        would_repeat_login = isinstance(self._supervisor.health().failure, AuthError)
+        if is_due and not would_repeat_login:
             # `since` stays as it is, so that by default no listing waits for it.
-            supervisor.restart()
+            self._supervisor.restart()
 
     def adopt(self, config: ServerConfig) -> bool:
         if config._refusal() is not None:
@@ -269,18 +247,20 @@ class LiveServer(ManagedServer):
         old, self.config = self.config, config
         self._client._config = config
         if config != old:
-            self._supervisor.options = self._settings.options_for(self.name, config)
+            has_moved = (config.target, config.oauth) != (old.target, old.oauth)
+            needs_restart = has_moved or self.state == "failed"
+            if needs_restart:
+                self._target = config._prepare()
+            self._supervisor.configure(self._target, self._settings.options_for(self.name, config))
             self._catalogue_version += 1
-            if (config.target, config.oauth) != (old.target, old.oauth) or self.state == "failed":
-                self._supervisor.target = config._prepare()
-                if self.state != "idle":
-                    self.restart()
+            if needs_restart and self.state != "idle":
+                self.restart()
             self._take_stock()
         return True
 
     async def wait_for_old_generation(self) -> None:
-        while self._supervisor.restarting and not self._supervisor.finished.is_set():
-            await self._changed.park()
+        if self._old_generation_gone is not None:
+            await self._old_generation_gone.wait()
 
     @trio.lowlevel.enable_ki_protection
     async def client(self) -> ConfiguredClient:
