@@ -2,9 +2,7 @@
 
 import difflib
 import math
-import re
 from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
 
 import trio
 
@@ -13,6 +11,7 @@ from .._client.client import Client
 from .._errors import McpError
 from .._log import log
 from .._text import excerpt
+from .._wire.uri_templates import fits_loosely, rules_out
 from .catalogue import Catalogue, Fetch, Kind
 from .display import Item, display
 from .errors import NotFoundError
@@ -147,29 +146,28 @@ def _fresh(error: McpError | None) -> McpError:
     return fresh
 
 
-def _servers_with(table: ServerTable, uri: str) -> list[str]:
-    members = table.members.items()
-    return [name for name, managed in members if uri in _allowed(managed, types.Resource)] or [
-        name
-        for name, managed in members
-        if any(_fits(uri, template) for template in _allowed(managed, types.ResourceTemplate))
-    ]
+def _servers_listing(table: ServerTable, uri: str) -> list[str]:
+    return [name for name, each in table.members.items() if uri in _allowed(each, types.Resource)]
 
 
-def _fits(uri: str, template: str) -> bool:
-    literal = re.sub(r"\{[^{}]*\}|([*?[])", lambda m: f"[{m[1]}]" if m[1] else "*", template)
-    return fnmatchcase(uri, literal)
+def _servers_with_template(table: ServerTable, uri: str) -> list[str]:
+    """Return the servers with a template that fits a URI. A strict fit beats a loose one."""
+    loose = {
+        name: fitting
+        for name, each in table.members.items()
+        if (fitting := [t for t in _allowed(each, types.ResourceTemplate) if fits_loosely(t, uri)])
+    }
+    strict = [name for name in loose if not all(rules_out(t, uri) for t in loose[name])]
+    return strict or list(loose)
 
 
 async def server_of(table: ServerTable, uri: str) -> str:
     """Return the one server that lists a URI, or failing that a template that fits it."""
     table.check_open()
-    servers = [
-        n for n, managed in table.members.items() if uri in _allowed(managed, types.Resource)
-    ]
+    servers = _servers_listing(table, uri)
     if len(servers) != 1:
         await _refresh(table, [types.Resource, types.ResourceTemplate], None)
-        servers = _servers_with(table, uri)
+        servers = _servers_listing(table, uri) or _servers_with_template(table, uri)
     if len(servers) != 1:
         who = (
             f"several servers ({excerpt(', '.join(servers))}) list"

@@ -5,12 +5,17 @@ import re
 from urllib.parse import unquote
 
 MAX_URI_LENGTH = 8192
+#: Compiling a template takes quadratic time, so a peer's longer one is only matched loosely.
+_MAX_PEER_TEMPLATE_LENGTH = 1024
 
 _EXPRESSION = re.compile(r"\{([+#./?&]?)([A-Za-z_]\w*\*?(?:,[A-Za-z_]\w*\*?)*)\}")
 
 
 class UriTemplate:
-    """Knows ``{x}``, ``{+x}``, ``{x*}``, ``{/x}``, ``{.x}``, ``{#x}``, ``{?x,y}`` and ``{&x}``."""
+    """A compiled URI template.
+
+    It knows ``{x}``, ``{+x}``, ``{x*}``, ``{/x}``, ``{.x}``, ``{#x}``, ``{?x,y}`` and ``{&x}``.
+    """
 
     def __init__(self, template: str) -> None:
         """Raise ValueError for one that is malformed or ambiguous."""
@@ -61,6 +66,33 @@ class UriTemplate:
         absolute = re.match(r"[/\\]|[A-Za-z]:[/\\]", value) and name not in self._rooted
         drive = os.path.splitdrive(value)[0]  # on Windows, "C:x" replaces the folder it is put in
         return bool(absolute or drive) or "\0" in value or ".." in re.split(r"[/\\]", value)
+
+
+def fits_loosely(template: str, uri: str) -> bool:
+    """Return whether a URI fits any template, if each expression may stand for any text.
+
+    Some servers read their templates so, and let ``file:///{path}`` match ``file:///a/b``.
+    """
+    first, *rest = re.split(r"\{[^{}]*\}", template)
+    if not rest:
+        return uri == first
+    start, end = len(first), len(uri) - len(rest[-1])
+    if start > end or not (uri.startswith(first) and uri.endswith(rest[-1])):
+        return False
+    for literal in rest[:-1]:
+        if (found := uri.find(literal, start, end)) < 0:
+            return False
+        start = found + len(literal)
+    return True
+
+
+def rules_out(template: str, uri: str) -> bool:
+    """Return whether `UriTemplate` can read a peer's template, and the URI does not fit it."""
+    try:
+        is_short = len(template) <= _MAX_PEER_TEMPLATE_LENGTH
+        return is_short and UriTemplate(template).match(uri) is None
+    except ValueError:
+        return False
 
 
 def _problem(literals: list[str], variables: list[tuple[str, bool]], names: list[str]) -> str:

@@ -227,3 +227,36 @@ async def test_a_resource_is_read_from_the_server_that_has_it(autojump_clock):
             await host.read_resource("x://b/7.txt")
         assert [r.meta["mcp-trio/server"] for r in await host.list_resources()] == ["a", "a", "b"]
         assert names(await host.list_resource_templates()) == ["t"]
+
+
+def with_template(template):
+    return Puppet(text=template, resourceTemplates=[{"name": "t", "uriTemplate": template}])
+
+
+@pytest.mark.parametrize(
+    ("uri", "winner", "other"),
+    [
+        ("doc://x/y", "doc://{folder}/{name}", "doc://{name}"),
+        ("doc://x?page=2", "doc://{name}{?page}", "doc://{name}"),
+        # Some servers let a plain variable span segments.
+        ("file:///a/b", "file:///{path}", "doc://{name}"),
+        # Our own servers would refuse these templates.
+        ("doc://x/y", "doc://{the-folder}/{name:3}", "doc://{name}"),
+        ("doc://x/y/z", "doc://{+a}/{+b}", "doc://{name}"),
+        ("doc://x;v=1", "doc://{name}{;v}", "other://{name}"),
+        pytest.param("x:" + "a" * 5000, "x:a{v}", "x:" + "{v}a" * 50_000 + "{v}", id="huge"),
+    ],
+)
+async def test_a_resource_is_read_from_the_server_whose_template_fits_best(
+    autojump_clock, uri, winner, other
+):
+    async with open_host({"a": with_template(other), "b": with_template(winner)}) as host:
+        assert (await host.read_resource(uri)).text == winner
+
+
+@pytest.mark.parametrize("other", ["doc://{+path}", "doc://x/{user-id}"])
+async def test_the_host_does_not_guess_between_templates_that_both_fit(autojump_clock, other):
+    servers = {"a": with_template("doc://{folder}/{name}"), "b": with_template(other)}
+    async with open_host(servers) as host:
+        with pytest.raises(NotFoundError, match=r"several servers \(a, b\)"):
+            await host.read_resource("doc://x/y")
