@@ -322,10 +322,10 @@ class Supervisor:
             if failures >= policy.attempts:
                 log.warning("gave up on %r after %d attempts", self.target, failures)
                 break
-            self._move(Event.BACK_OFF)
             # Another try might open a browser, so that is left to somebody who waits for it.
             refused = isinstance(self.failure, AuthError)
             delay = math.inf if refused else backoff(policy, failures)
+            self._move(Event.BACK_OFF)
             with trio.move_on_after(delay) as self._wait:
                 if attempt_failed:
                     self._settle()

@@ -19,7 +19,7 @@ from .names import qualify
 #: Seconds to keep a list that has no ``ttlMs``, if the server has agreed to announce changes.
 #: Not for ever, since an announcement needs a stream that not every HTTP server provides.
 ANNOUNCED_TTL = 60
-_SUBSCRIBE_PATIENCE = 1
+_SUBSCRIBE_TIMEOUT = 1
 
 Kind = type[types.Tool | types.Prompt | types.Resource | types.ResourceTemplate]
 
@@ -36,8 +36,11 @@ def _flag(kind: Kind) -> str:
     return f"{_KINDS[kind][0]}_list_changed"
 
 
-class _Follower(Subscription):
-    """Has no queue, so that a change announced before a reply counts by the time it returns."""
+class _ChangeListener(Subscription):
+    """A subscription that reports each event at once, without a queue.
+
+    A change that is announced before a reply therefore counts by the time the call returns.
+    """
 
     on_accepted: Callable[[types.SubscriptionFilter], None]
     on_event: Callable[[types.Event], None]
@@ -62,8 +65,8 @@ class Fetch:
     outdated: bool = False
 
 
-class Shelf:
-    """The items of one kind: by their name in the catalogue, or by URI."""
+class CachedList:
+    """A server's items of one kind, by their name in the catalogue or by URI."""
 
     def __init__(self) -> None:
         self.items: dict[str, Any] = {}
@@ -80,8 +83,10 @@ class Shelf:
 
 
 class Catalogue:
-    """It lives as long as its session. Only `run` sends requests, so no caller's cancellation
-    loses a listing that others wait for, and a slow one still arrives in the end.
+    """The cached lists of one session, which last as long as it does.
+
+    Only `run` sends requests, so no caller's cancellation loses a listing that others wait for,
+    and a slow one still arrives in the end.
     """
 
     def __init__(
@@ -93,7 +98,7 @@ class Catalogue:
         on_change: Callable[[McpError | None], None],
     ) -> None:
         self.session = session
-        self.shelves = {kind: Shelf() for kind in _KINDS}
+        self.lists = {kind: CachedList() for kind in _KINDS}
         self._client = client
         self._prefix = prefix
         self._max_name_length = max_name_length
@@ -107,19 +112,19 @@ class Catalogue:
 
     def refresh(self, kind: Kind, *, force: bool = False) -> Fetch | None:
         """Return the fetch to wait for, unless there is no need."""
-        shelf = self.shelves[kind]
+        cached = self.lists[kind]
         # Tools are asked for in any case, since some servers forget to declare them.
         is_offered = kind is types.Tool or self._capability(kind) is not None
-        is_fresh = trio.current_time() < shelf.fresh_until and not force
+        is_fresh = trio.current_time() < cached.fresh_until and not force
         if self.is_over or is_fresh or not is_offered:
             return None
-        if shelf.running is not None and not shelf.running.outdated:
-            return shelf.running
-        if shelf.queued is None:
-            shelf.queued = Fetch(shelf.running.since if shelf.running else trio.current_time())
-            shelf.wanted.set()
+        if cached.running is not None and not cached.running.outdated:
+            return cached.running
+        if cached.queued is None:
+            cached.queued = Fetch(cached.running.since if cached.running else trio.current_time())
+            cached.wanted.set()
             self._in_use.set()
-        return shelf.queued
+        return cached.queued
 
     def _capability(self, kind: Kind) -> types.ListCapability | None:
         capability: types.ListCapability | None = getattr(
@@ -133,25 +138,25 @@ class Catalogue:
             async with open_scope() as nursery:
                 nursery.start_soon(self._follow_changes)
                 for kind in _KINDS:
-                    nursery.start_soon(self._stock, kind)
+                    nursery.start_soon(self._keep_listed, kind)
                 await self.session.transport.ended.wait()
         finally:
-            for shelf in self.shelves.values():
-                shelf.items = {}
-                for fetch in filter(None, (shelf.running, shelf.queued)):
+            for cached in self.lists.values():
+                cached.items = {}
+                for fetch in filter(None, (cached.running, cached.queued)):
                     fetch.done.set()
 
     @trio.lowlevel.enable_ki_protection
-    async def _stock(self, kind: Kind) -> None:
-        shelf = self.shelves[kind]
+    async def _keep_listed(self, kind: Kind) -> None:
+        cached = self.lists[kind]
         while True:
-            await shelf.wanted.wait()
-            with trio.move_on_after(_SUBSCRIBE_PATIENCE):
+            await cached.wanted.wait()
+            with trio.move_on_after(_SUBSCRIBE_TIMEOUT):
                 await self._subscribed.wait()  # or a change could fall between the two
             self._subscribed.set()
-            fetch, shelf.queued, shelf.wanted = shelf.queued, None, trio.Event()
+            fetch, cached.queued, cached.wanted = cached.queued, None, trio.Event()
             assert fetch is not None
-            shelf.running = fetch
+            cached.running = fetch
             try:
                 await self._fetch(kind, fetch)
             except trio.ClosedResourceError:
@@ -163,13 +168,13 @@ class Catalogue:
                 fetch.error = ProtocolError(f"could not answer the server: {error!r}")
             if self.is_over:
                 return
-            shelf.running = None
+            cached.running = None
             fetch.done.set()
             if fetch.error is not None:
                 self._on_change(fetch.error)
 
     async def _fetch(self, kind: Kind, fetch: Fetch) -> None:
-        client, shelf = self._client, self.shelves[kind]
+        client, cached = self._client, self.lists[kind]
         listing: Any
         listing = await (
             client._list_tools() if kind is types.Tool else client._caller.list_all(kind)
@@ -179,10 +184,10 @@ class Catalogue:
             items = {names[item.name]: item for item in listing.items}
         else:
             items = {i.uri if kind is types.Resource else i.uri_template: i for i in listing.items}
-        shelf.items = items
+        cached.items = items
         if not fetch.outdated:
-            default = ANNOUNCED_TTL if shelf.is_announced else 0
-            shelf.fresh_until = trio.current_time() + (
+            default = ANNOUNCED_TTL if cached.is_announced else 0
+            cached.fresh_until = trio.current_time() + (
                 default if listing.ttl is None else listing.ttl
             )
 
@@ -195,20 +200,20 @@ class Catalogue:
             if (capability := self._capability(kind)) and capability.list_changed
         }
         if wanted:
-            follower = _Follower(self._client._supervisor, types.SubscriptionFilter(**wanted))
-            follower.on_accepted, follower.on_event = self._rely_on, self._take
-            await follower._run()
-        self._rely_on(types.SubscriptionFilter())
+            listener = _ChangeListener(self._client._supervisor, types.SubscriptionFilter(**wanted))
+            listener.on_accepted, listener.on_event = self._on_accepted, self._on_event
+            await listener._run()
+        self._on_accepted(types.SubscriptionFilter())
 
-    def _rely_on(self, accepted: types.SubscriptionFilter) -> None:
+    def _on_accepted(self, accepted: types.SubscriptionFilter) -> None:
         self._subscribed.set()
-        for kind, shelf in self.shelves.items():
-            was, shelf.is_announced = shelf.is_announced, bool(getattr(accepted, _flag(kind)))
-            if was != shelf.is_announced:
-                shelf.outdate()
+        for kind, cached in self.lists.items():
+            was, cached.is_announced = cached.is_announced, bool(getattr(accepted, _flag(kind)))
+            if was != cached.is_announced:
+                cached.outdate()
 
-    def _take(self, event: types.Event) -> None:
+    def _on_event(self, event: types.Event) -> None:
         for kind, (_, change) in _KINDS.items():
             if isinstance(event, change | types.EventsMissed):
-                self.shelves[kind].outdate()
+                self.lists[kind].outdate()
         self._on_change(None)

@@ -44,7 +44,7 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 @attrs.frozen(kw_only=True)
 class OAuthConfig:
-    """What a config file says about logging in to a server. What it leaves out is ``None``.
+    """The login settings of a server in a config file. Those that it leaves out are ``None``.
 
     Attributes:
         enabled: False if the file turns OAuth off for this server.
@@ -173,12 +173,12 @@ class ServerConfig:
             ConfigError: The entry is disabled or has an error. The client raises it too, for a
                 call to a tool that is not allowed.
         """
-        if (refusal := self._refusal()) is not None:
-            raise refusal
+        if (error := self._why_unusable()) is not None:
+            raise error
         async with open_client(self._prepare(), **(self._timeouts() | options)) as client:
             yield ConfiguredClient(client._supervisor, self)
 
-    def _refusal(self, name: str | None = None) -> ConfigError | None:
+    def _why_unusable(self, name: str | None = None) -> ConfigError | None:
         if self.disabled:
             server = "the server" if name is None else f"the server '{excerpt(name)}'"
             return ConfigError(f"{server} is disabled{self._where()}")

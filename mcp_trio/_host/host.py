@@ -18,7 +18,7 @@ from .display import clip
 from .entry import ServerConfig
 from .managed_server import ManagedServer
 from .server_table import Servers, ServerTable, as_config
-from .status import Changes, ServerStatus
+from .status import ServerStatus, StatusQueue
 
 
 class Host:
@@ -34,7 +34,7 @@ class Host:
         self._table = table
 
     def __repr__(self) -> str:
-        return f"<mcp_trio.Host of {list(self._table.members)}>"
+        return f"<mcp_trio.Host of {list(self._table.servers)}>"
 
     async def add(self, name: str, server: Target | ServerConfig) -> None:
         """Add a server, without waiting for it to be ready.
@@ -51,8 +51,8 @@ class Host:
         """Stop a server, and return once it is reaped. It is no error if there is none."""
         await trio.lowlevel.checkpoint_if_cancelled()
         self._table.remove(name)
-        for managed in [each for each in self._table.departing if each.name == name]:
-            await managed.gone.wait()
+        for managed in [each for each in self._table.stopping if each.name == name]:
+            await managed.stopped.wait()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     async def restart(self, name: str) -> None:
@@ -76,11 +76,11 @@ class Host:
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         self._table.replace_all(servers)
-        staying, departing = list(self._table.members.values()), list(self._table.departing)
+        staying, stopping = list(self._table.servers.values()), list(self._table.stopping)
         for managed in staying:
             await managed.wait_for_old_generation()
-        for managed in departing:
-            await managed.gone.wait()
+        for managed in stopping:
+            await managed.stopped.wait()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     async def client(self, name: str) -> Client:
@@ -110,7 +110,7 @@ class Host:
         """
         await trio.lowlevel.checkpoint()
         self._table.check_open()
-        changes = Changes()
+        changes = StatusQueue()
         for status in self.status().values():
             changes._add(status)
         self._table.watchers.add(changes)
@@ -154,7 +154,7 @@ class Host:
         limit = self._table.settings.max_description_length
         return {
             name: clip(text, limit)
-            for name, managed in self._table.members.items()
+            for name, managed in self._table.servers.items()
             if managed.catalogue and (text := managed.catalogue.session.instructions)
         }
 
@@ -211,10 +211,10 @@ class Host:
 
     @contextmanager
     def _using(self, managed: ManagedServer) -> Iterator[None]:
-        """That another task removed the server is no misuse by the caller."""
+        """Report a server's removal by another task as a lost connection, not as a misuse."""
         try:
             yield
         except trio.ClosedResourceError:
-            if self._table.closed or self._table.members.get(managed.name) is managed:
+            if self._table.closed or self._table.servers.get(managed.name) is managed:
                 raise
             raise ConnectionLostError(f"the server '{excerpt(managed.name)}' was removed") from None

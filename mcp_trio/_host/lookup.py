@@ -20,13 +20,13 @@ from .names import SEPARATOR
 from .server_table import ServerTable
 
 #: Seconds for which a straggler may keep the others' lists waiting.
-PATIENCE = 5
+STRAGGLER_TIMEOUT = 5
 
 
 async def ready(
     table: ServerTable, pick: Callable[[], ManagedServer]
 ) -> tuple[ManagedServer, Client]:
-    """Wait for the member that ``pick`` gives; if it is removed meanwhile, pick again."""
+    """Wait for the server that ``pick`` gives; if it is removed meanwhile, pick again."""
     await trio.lowlevel.checkpoint_if_cancelled()
     while True:
         managed = pick()
@@ -40,38 +40,36 @@ async def ready(
 @trio.lowlevel.enable_ki_protection
 async def _refresh(table: ServerTable, kinds: list[Kind], wait: float | None) -> None:
     table.check_open()
-    patience = PATIENCE if wait is None else math.inf
+    grace = STRAGGLER_TIMEOUT if wait is None else math.inf
     with trio.move_on_after(math.inf if wait is None else wait):
-        for fetch in await _ask_each_when_ready(table, kinds, patience):
-            with trio.move_on_at(fetch.since + patience):
+        for fetch in await _ask_each_when_ready(table, kinds, grace):
+            with trio.move_on_at(fetch.since + grace):
                 await fetch.done.wait()
     await trio.lowlevel.checkpoint()
     table.check_open()
 
 
-async def _ask_each_when_ready(
-    table: ServerTable, kinds: list[Kind], patience: float
-) -> list[Fetch]:
+async def _ask_each_when_ready(table: ServerTable, kinds: list[Kind], grace: float) -> list[Fetch]:
     """Wait for servers while others keep arriving, or while there is no other to hold up."""
-    members = list(table.members.values())
-    for managed in members:
+    servers = list(table.servers.values())
+    for managed in servers:
         managed.start()
         managed.try_again(urgent=False)
-    began = {managed: managed.since for managed in members}
+    began = {managed: managed.since for managed in servers}
     last_arrival = -math.inf
     fetches: dict[Catalogue, list[Fetch | None]] = {}
     while True:
-        for managed in members:
+        for managed in servers:
             if (catalogue := managed.catalogue) is not None and catalogue not in fetches:
                 fetches[catalogue] = [catalogue.refresh(kind) for kind in kinds]
                 if not managed.status().restarts:
                     last_arrival = max(last_arrival, managed.since)
         awaited = [
-            m for m in members if m.state in ("starting", "restarting") and not m.is_flapping
+            m for m in servers if m.state in ("starting", "restarting") and not m.is_flapping
         ]
         if not awaited:
             break
-        deadline = max(last_arrival, *(began[managed] for managed in awaited)) + patience
+        deadline = max(last_arrival, *(began[managed] for managed in awaited)) + grace
         if not fetches and any(managed.state == "starting" for managed in awaited):
             deadline = math.inf  # connect_timeout ends that
         with trio.move_on_at(deadline) as scope:
@@ -84,7 +82,7 @@ async def _ask_each_when_ready(
 def _allowed(managed: ManagedServer, kind: type[Item]) -> dict[str, Item]:
     if managed.catalogue is None or managed.catalogue.is_over:
         return {}
-    items: dict[str, Item] = managed.catalogue.shelves[kind].items
+    items: dict[str, Item] = managed.catalogue.lists[kind].items
     if kind is not types.Tool:
         return items
     return {key: tool for key, tool in items.items() if managed.config.allows(tool.name)}
@@ -95,11 +93,11 @@ async def list_all(table: ServerTable, kind: type[Item], wait: float | None) -> 
     await _refresh(table, [kind], wait)
     limit = table.settings.max_description_length
     renames = kind in (types.Tool, types.Prompt)
-    if late := [name for name, managed in table.members.items() if managed.state == "starting"]:
+    if late := [name for name, managed in table.servers.items() if managed.state == "starting"]:
         log.warning("listed without the servers that are still starting: %s", excerpt(str(late)))
     return [
         display(item, name, key if renames else item.name, limit)
-        for name, managed in table.members.items()
+        for name, managed in table.servers.items()
         for key, item in _allowed(managed, kind).items()
     ]
 
@@ -115,20 +113,20 @@ async def find(
         last_error = managed.last_error
         if (catalogue := managed.catalogue) is None:
             continue
-        shelf = catalogue.shelves[kind]
-        if name not in shelf.items and (fetch := catalogue.refresh(kind, force=True)):
+        cached = catalogue.lists[kind]
+        if name not in cached.items and (fetch := catalogue.refresh(kind, force=True)):
             await fetch.done.wait()
             await trio.lowlevel.checkpoint_if_cancelled()
             if fetch.error is not None and not catalogue.is_over:
-                raise _fresh(fetch.error)
+                raise _copy_of(fetch.error)
         if catalogue.is_over:
             # A listing is safe to repeat, but may be what kills the server.
             crashes += managed.last_error is not last_error
             if crashes > 1:
-                raise _fresh(managed.last_error)
+                raise _copy_of(managed.last_error)
             continue
-        if name in shelf.items:
-            return managed, client, shelf.items[name].name
+        if name in cached.items:
+            return managed, client, cached.items[name].name
         hint = _suggestion(name, _allowed(managed, kind))  # type: ignore[type-var]
         raise NotFoundError(f"there is no {kind.__name__.lower()} '{excerpt(name)}'{hint}")
 
@@ -139,22 +137,22 @@ def _suggestion(name: str, items: Mapping[str, types.Tool | types.Prompt]) -> st
     return f"; did you mean '{close[0]}'?" if close else ""
 
 
-def _fresh(error: McpError | None) -> McpError:
+def _copy_of(error: McpError | None) -> McpError:
     assert error is not None
-    fresh = type(error)(*error.args)
-    fresh.__cause__ = error.__cause__
-    return fresh
+    copy = type(error)(*error.args)
+    copy.__cause__ = error.__cause__
+    return copy
 
 
 def _servers_listing(table: ServerTable, uri: str) -> list[str]:
-    return [name for name, each in table.members.items() if uri in _allowed(each, types.Resource)]
+    return [name for name, each in table.servers.items() if uri in _allowed(each, types.Resource)]
 
 
 def _servers_with_template(table: ServerTable, uri: str) -> list[str]:
     """Return the servers with a template that fits a URI. A strict fit beats a loose one."""
     loose = {
         name: fitting
-        for name, each in table.members.items()
+        for name, each in table.servers.items()
         if (fitting := [t for t in _allowed(each, types.ResourceTemplate) if fits_loosely(t, uri)])
     }
     strict = [name for name in loose if not all(rules_out(t, uri) for t in loose[name])]

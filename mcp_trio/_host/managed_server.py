@@ -25,7 +25,7 @@ _FLAPPING_WINDOW = 60  # seconds
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """What all of a host's servers share."""
+    """The settings that all of a host's servers share."""
 
     options: Options
     #: The ``on_*`` options of `open_client`, each taking a server's name first.
@@ -41,7 +41,10 @@ class Settings:
 
 
 class ManagedServer:
-    """A server that is never run: it is disabled, or its entry has an error."""
+    """One of a host's servers.
+
+    This base class is never run, and stands for one that is disabled or whose entry has an error.
+    """
 
     def __init__(
         self,
@@ -53,9 +56,9 @@ class ManagedServer:
         self.name = name
         self.config = config
         self.prefix = prefix_for(name, settings.max_name_length)
-        self.leaving = False
+        self.is_stopping = False
         #: Set once all that it and its predecessors held is released.
-        self.gone = trio.Event()
+        self.stopped = trio.Event()
         self.catalogue: Catalogue | None = None
         #: When it last became ready, or began to be waited for.
         self.since = trio.current_time()
@@ -67,12 +70,12 @@ class ManagedServer:
         self._is_logged = False
         self._catalogue_version = 0
         self._wanted = trio.Event()
-        self.last_error: McpError | None = None if config.disabled else config._refusal()
+        self.last_error: McpError | None = None if config.disabled else config._why_unusable()
 
     @property
     def state(self) -> State:
-        if self.leaving:
-            return "stopped" if self.gone.is_set() else "stopping"
+        if self.is_stopping:
+            return "stopped" if self.stopped.is_set() else "stopping"
         return "disabled" if self.config.disabled else "failed"
 
     def status(self) -> ServerStatus:
@@ -87,7 +90,7 @@ class ManagedServer:
             catalogue_version=self._catalogue_version,
         )
 
-    def announce(self) -> None:
+    def publish_status(self) -> None:
         summary = (self.state, self.last_error, self._catalogue_version)
         if summary != self._published:
             self._published = summary
@@ -95,7 +98,7 @@ class ManagedServer:
             self._publish(self)
 
     def _log_failure(self) -> None:
-        """Once for each outage, since a listing leaves a failed server out without a word."""
+        """Log each outage once, since a listing leaves a failed server out without a word."""
         if self.state == "ready":
             self._is_logged = False
         elif self.state == "failed" and self.last_error is not None and not self._is_logged:
@@ -106,23 +109,23 @@ class ManagedServer:
     @trio.lowlevel.enable_ki_protection
     async def run(self, predecessors: list[trio.Event]) -> None:
         try:
-            # Even if cancelled, since `gone` speaks for them; they are cancelled as we are.
+            # The wait is shielded, since `stopped` also stands for them. They are cancelled too.
             with trio.CancelScope(shield=True):
                 while predecessors:
                     await predecessors.pop().wait()
             await self._serve()
         finally:
-            self.leave()
-            self.gone.set()
-            self.announce()
+            self.stop()
+            self.stopped.set()
+            self.publish_status()
 
     async def _serve(self) -> None:
         await self._wanted.wait()
 
-    def leave(self) -> None:
-        self.leaving = True
+    def stop(self) -> None:
+        self.is_stopping = True
         self._wanted.set()
-        self.announce()
+        self.publish_status()
 
     def start(self) -> None:
         """Start the server, if it is waiting for its first use."""
@@ -133,8 +136,8 @@ class ManagedServer:
     def try_again(self, *, urgent: bool) -> None:
         """Retry a failed network server, which may come up at any time and costs no process."""
 
-    def adopt(self, config: ServerConfig) -> bool:
-        """Take new settings if that is possible without becoming another member."""
+    def reconfigure(self, config: ServerConfig) -> bool:
+        """Take new settings if that is possible without being replaced."""
         return config == self.config
 
     async def wait_for_old_generation(self) -> None:
@@ -142,9 +145,9 @@ class ManagedServer:
 
     async def client(self) -> ConfiguredClient:
         await trio.lowlevel.checkpoint()
-        refusal = self.config._refusal(self.name)
-        assert refusal is not None
-        raise refusal
+        error = self.config._why_unusable(self.name)
+        assert error is not None
+        raise error
 
 
 class LiveServer(ManagedServer):
@@ -160,7 +163,7 @@ class LiveServer(ManagedServer):
         super().__init__(name, config, settings, publish)
         self._target = config._prepare()
         options = settings.options_for(name, config)
-        self._supervisor = Supervisor(self._target, options, on_change=self._take_stock)
+        self._supervisor = Supervisor(self._target, options, on_change=self._on_supervisor_change)
         self._client = ConfiguredClient(self._supervisor, config)
         self._nursery: trio.Nursery | None = None
         self._lost_at = -math.inf
@@ -168,7 +171,7 @@ class LiveServer(ManagedServer):
 
     @property
     def state(self) -> State:
-        if self.gone.is_set():
+        if self.stopped.is_set():
             return "stopped"
         return self._supervisor.health().state if self._wanted.is_set() else "idle"
 
@@ -187,7 +190,7 @@ class LiveServer(ManagedServer):
         async with open_scope() as self._nursery:
             await self._supervisor.run(restartable=True)
 
-    def _take_stock(self) -> None:
+    def _on_supervisor_change(self) -> None:
         """Bring the catalogue and the status in line with the supervisor, and tell the host."""
         health = self._supervisor.health()
         if (session := health.session) is not (self.catalogue and self.catalogue.session):
@@ -197,24 +200,26 @@ class LiveServer(ManagedServer):
             if session is not None:
                 assert self._nursery is not None
                 limit = self._settings.max_name_length
-                self.catalogue = Catalogue(self._client, session, self.prefix, limit, self._hear)
+                self.catalogue = Catalogue(
+                    self._client, session, self.prefix, limit, self._on_catalogue_change
+                )
                 self._nursery.start_soon(self.catalogue.run)
         if health.failure not in (None, self.last_error) and health.state != "stopping":
             self.last_error = health.failure
             self.is_flapping = trio.current_time() < self._lost_at + _FLAPPING_WINDOW
             self._lost_at = trio.current_time()
-        self.announce()
+        self.publish_status()
 
-    def _hear(self, error: McpError | None) -> None:
+    def _on_catalogue_change(self, error: McpError | None) -> None:
         if error is None:
             self._catalogue_version += 1
         else:
             log.warning("could not list the server '%s': %s", excerpt(self.name), error)
             self.last_error = error
-        self._take_stock()
+        self._on_supervisor_change()
 
-    def leave(self) -> None:
-        self.leaving = True
+    def stop(self) -> None:
+        self.is_stopping = True
         self._wanted.set()
         self._supervisor.close()
 
@@ -223,7 +228,7 @@ class LiveServer(ManagedServer):
         if not self._wanted.is_set():
             self._wanted.set()
             self.since = trio.current_time()
-            self._take_stock()
+            self._on_supervisor_change()
 
     def restart(self) -> None:
         self.since = trio.current_time()
@@ -241,8 +246,8 @@ class LiveServer(ManagedServer):
             # `since` stays as it is, so that by default no listing waits for it.
             self._supervisor.restart()
 
-    def adopt(self, config: ServerConfig) -> bool:
-        if config._refusal() is not None:
+    def reconfigure(self, config: ServerConfig) -> bool:
+        if config._why_unusable() is not None:
             return False
         old, self.config = self.config, config
         self._client._config = config
@@ -255,7 +260,7 @@ class LiveServer(ManagedServer):
             self._catalogue_version += 1
             if needs_restart and self.state != "idle":
                 self.restart()
-            self._take_stock()
+            self._on_supervisor_change()
         return True
 
     async def wait_for_old_generation(self) -> None:

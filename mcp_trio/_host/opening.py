@@ -105,15 +105,15 @@ async def open_host(
                 await _close_normally(table)
                 await trio.lowlevel.checkpoint_if_cancelled()
             finally:
-                table.close()  # the scope cancels the members, which is the hurried close
+                table.close()  # the scope cancels the servers, which is the hurried close
     finally:
         for watcher in table.watchers if table else ():
             watcher._end()
 
 
 async def _close_normally(table: ServerTable) -> None:
-    # Cancellation still reaches the members and hurries them, but must not replace the user's
+    # Cancellation still reaches the servers and hurries them, but must not replace the user's
     # exception.
     with trio.CancelScope(shield=True):
-        for gone in table.close():
-            await gone.wait()
+        for stopped in table.close():
+            await stopped.wait()

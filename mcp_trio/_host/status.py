@@ -41,7 +41,7 @@ class ServerStatus:
     catalogue_version: int
 
 
-class Changes:
+class StatusQueue:
     """One reader's queue of snapshots. The host never waits for the reader."""
 
     def __init__(self) -> None:
