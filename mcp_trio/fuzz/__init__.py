@@ -7,7 +7,7 @@ except ImportError as error:
     raise ImportError("the fuzzer needs an extra: pip install 'mcp-trio[fuzz]'") from error
 
 from ._outside import CannotFuzzError
-from ._report import Finding, Report
+from ._report.findings import Finding, Report
 from ._running import explore, replay
 from ._subjects import ClientSubject, ServerSubject
 

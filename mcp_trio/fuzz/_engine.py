@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ._generation import generate
 from ._outside import CannotFuzzError, SubjectLostError
-from ._report import Finding, Report
+from ._report.findings import Finding, Report
 from ._scenario import Action, Scenario
 from ._shrinking import shrink, up_to_the_breach
 from ._trial import Budget, Trial

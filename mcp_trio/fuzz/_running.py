@@ -12,11 +12,11 @@ import trio
 
 from .._log import log
 from .._scopes.nurseries import open_scope
-from . import _files
 from ._engine import Engine, OutOfTimeError
 from ._invariants import INVARIANTS, OF_THE_PROCESS
 from ._outside import CannotFuzzError
-from ._report import Finding, Report
+from ._report import replay_file
+from ._report.findings import Finding, Report
 from ._scenario import scenarios
 from ._subjects import ClientSubject, ServerSubject, Subject
 from ._trial import Budget, Trial
@@ -92,7 +92,9 @@ async def explore(
                 finding, saved = report.findings[saved], saved + 1
                 ignored = accepted + [earlier.name for earlier in report.findings[: saved - 1]]
                 try:
-                    _files.save(Path(save_to), finding, subject, ignored, patience, teardown_limit)
+                    replay_file.save(
+                        Path(save_to), finding, subject, ignored, patience, teardown_limit
+                    )
                 except OSError as error:  # the finding itself must not be lost
                     log.warning("could not save %s in %s: %s", finding.name, save_to, error)
             if on_progress is not None:
@@ -143,7 +145,7 @@ async def replay(file: str | os.PathLike[str], **changes: Any) -> Report:
         OSError: The file cannot be read.
         ValueError: The file is damaged, or from a later release.
     """
-    saved = _files.load(Path(file))
+    saved = replay_file.load(Path(file))
     scenario, budget = saved.scenario, Budget(math.inf)
     fields = saved.subject | changes | {"protocols": [scenario.protocol]}
     subject: Subject

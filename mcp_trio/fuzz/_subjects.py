@@ -14,14 +14,14 @@ import trio
 from .._targets import Http, check_url
 from .._text import public_url
 from .._wire import revisions
-from ..testing._faulty.fronts import TRANSPORTS
+from ..testing._faulty.listeners import TRANSPORTS
 from ..testing._wires import Network
-from ._bench import Bench
-from ._client_bench import ClientBench
-from ._driver import ProgramDriver
-from ._raw_duplex import Address
-from ._server_bench import ServerBench
-from ._server_steps import MAX_CALLS, ToolCall
+from ._client.driver import ProgramDriver
+from ._client.harness import ClientBench
+from ._harness import Bench
+from ._server.harness import ServerBench
+from ._server.raw_duplex import Address
+from ._server.steps import MAX_CALLS, ToolCall
 
 _ONE_OF_EACH_ERA = (revisions.STATELESS, revisions.HANDSHAKE[0])
 

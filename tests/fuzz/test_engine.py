@@ -15,7 +15,7 @@ from mcp_trio.fuzz import CannotFuzzError, Report, _generation
 from mcp_trio.fuzz._engine import Engine, OutOfTimeError
 from mcp_trio.fuzz._generation import generate
 from mcp_trio.fuzz._scenario import scenarios
-from mcp_trio.fuzz._server_steps import ACTIONS
+from mcp_trio.fuzz._server.steps import ACTIONS
 
 REMEMBERED_DRAW = functools.cache(_generation._draw)
 STRATEGY = scenarios(ACTIONS, [("http", "2025-11-25")])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mcp_trio.fuzz import ServerSubject, _files, replay
+from mcp_trio.fuzz import ServerSubject, replay
+from mcp_trio.fuzz._report import replay_file
 from tests.fuzz.server.subjects import command, linux_only
 from tests.fuzz.test_report import finding
 
@@ -36,12 +37,12 @@ def test_a_file_that_windows_has_saved_again_is_read(tmp_path, encoding):
     (file := tmp_path / "a.json").write_bytes(
         SAMPLE.read_text().replace("\n", "\r\n").encode(encoding)
     )
-    assert _files.load(file) == _files.load(SAMPLE)
+    assert replay_file.load(file) == replay_file.load(SAMPLE)
 
 
 @pytest.mark.parametrize("path", ["note", "scenario.note", "scenario.steps.0.note"])
 def test_an_unknown_field_is_passed_over(tmp_path, path):
-    assert _files.load(changed(tmp_path, path, "mine")) == _files.load(SAMPLE)
+    assert replay_file.load(changed(tmp_path, path, "mine")) == replay_file.load(SAMPLE)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ async def test_a_damaged_or_future_file_is_refused_with_the_cause(tmp_path, path
 def test_what_is_not_json_is_refused(tmp_path, data):
     (file := tmp_path / "a.json").write_bytes(data)
     with pytest.raises(ValueError, match="is not JSON"):
-        _files.load(file)
+        replay_file.load(file)
 
 
 async def test_a_file_cannot_permit_an_address_beyond_loopback(tmp_path, monkeypatch):
@@ -89,7 +90,7 @@ async def test_a_file_cannot_permit_an_address_beyond_loopback(tmp_path, monkeyp
 def test_secrets_of_the_connection_stay_out_of_the_file_and_the_command(tmp_path):
     found = finding()
     subject = ServerSubject(url="http://localhost:1/?key=sesame", headers={"X-Key": "sesame"})
-    _files.save(tmp_path, found, subject, [], 1, 10)
+    replay_file.save(tmp_path, found, subject, [], 1, 10)
     assert "sesame" not in Path(found.file).read_text() + str(found)
     assert str(found).endswith("--url URL --header 'X-Key: VALUE'")
-    assert _files.load(Path(found.file)).scenario == found._scenario
+    assert replay_file.load(Path(found.file)).scenario == found._scenario

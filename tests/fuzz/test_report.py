@@ -8,7 +8,7 @@ import pytest
 from mcp_trio.fuzz import Finding, Report
 from mcp_trio.fuzz._invariants import INVARIANTS
 from mcp_trio.fuzz._scenario import Scenario, Step
-from mcp_trio.fuzz._server_steps import ACTIONS
+from mcp_trio.fuzz._server.steps import ACTIONS
 from mcp_trio.fuzz._trial import Event, Trial
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mcp_trio.fuzz import _generation
 from mcp_trio.fuzz._engine import Engine
 from mcp_trio.fuzz._invariants import INVARIANTS
-from mcp_trio.fuzz._report import Report
+from mcp_trio.fuzz._report.findings import Report
 from mcp_trio.fuzz._scenario import MAX_STEPS, Scenario, Step
 from mcp_trio.fuzz._trial import Budget, Trial
 

@@ -11,7 +11,7 @@ from mcp_trio import fuzz
 from mcp_trio.fuzz.drivers import mcp_trio_driver
 from mcp_trio.testing import assert_no_leaks
 
-from .benches import host, pair
+from .harnesses import host, pair
 from .search import assert_no_finding, shards
 from .worlds import World
 

@@ -16,7 +16,7 @@ from mcp_trio._transports.client import multiplexer as duplex
 from mcp_trio._transports.client import opening, sessions, streamable
 from mcp_trio._transports.server import sessions as server_sessions
 
-from .benches import client, host, pair, server
+from .harnesses import client, host, pair, server
 from .search import search
 from .worlds import SimulatedWorld
 

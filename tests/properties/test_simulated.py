@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from .benches import client, host, pair, server
+from .harnesses import client, host, pair, server
 from .search import assert_no_finding, replay, scenario_of, shards
 from .worlds import SimulatedWorld
 

@@ -17,7 +17,7 @@ from trio._core import _run as scheduler
 from mcp_trio._os import process, sockets
 from mcp_trio.fuzz import _outside, _trial
 from mcp_trio.testing import assert_no_leaks
-from mcp_trio.testing._faulty import puppets
+from mcp_trio.testing._faulty import stubs
 
 from .ledger import book
 from .simulation.network import SimulatedNetwork, replacing_sockets
@@ -143,7 +143,7 @@ class World:
         return _outside.is_running(pid)
 
     def open_puppets(self, brain):
-        return puppets.open_puppets(brain)
+        return stubs.open_puppets(brain)
 
 
 class SimulatedWorld(World):
@@ -169,7 +169,7 @@ class SimulatedWorld(World):
         return [
             (_trial, "_POLL", 0.11),  # nearly all that happens here is announced
             (process, "_spawn", relayed("spawn")),
-            (puppets, "open_puppets", relayed("open_puppets")),
+            (stubs, "open_puppets", relayed("open_puppets")),
             *((m, "is_running", relayed("is_running")) for m in judges if hasattr(m, "is_running")),
         ]
 

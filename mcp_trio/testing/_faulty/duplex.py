@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from .._framing import Lines
 from .._wires import Wire, share_of
-from .brain import Brain, Route
+from .fake_server import Brain, Route
 
 
 class _Connection(Route):

@@ -9,7 +9,7 @@ from ..._text import excerpt
 from ..._wire import codec, jsonrpc, sse
 from ..._wire.headers import SESSION_ID
 from .._wires import Wire, share_of
-from .brain import Brain, Route
+from .fake_server import Brain, Route
 
 
 class _Response(Route):

@@ -14,10 +14,10 @@ import trio
 from ..._os.stdio import claim_stdio
 from ..._scopes.nurseries import open_scope
 from .._wires import Ends, Network, Wire
-from .brain import HANDSHAKES, Body, Brain, Received
+from .fake_server import HANDSHAKES, Body, Brain, Received
 
 if TYPE_CHECKING:
-    from .fronts import Target
+    from .listeners import Target
 
 #: Each fault's name, and what the server then does.
 FAULTS: Mapping[str, str] = MappingProxyType(
@@ -145,7 +145,7 @@ async def open_faulty_server(
         ValueError: There is no such fault or transport, or they do not go together.
         OSError: The port is taken, or stdio is asked for on Windows.
     """
-    from .fronts import open_front
+    from .listeners import open_front
 
     async with open_scope() as nursery:
         brain = _arrange(faults, transport, nursery)

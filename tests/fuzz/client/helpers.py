@@ -7,8 +7,8 @@ import trio
 
 from mcp_trio import fuzz
 from mcp_trio._scopes.nurseries import open_scope
-from mcp_trio.fuzz._client_bench import ClientBench
-from mcp_trio.fuzz._driver import ProgramDriver
+from mcp_trio.fuzz._client.driver import ProgramDriver
+from mcp_trio.fuzz._client.harness import ClientBench
 from mcp_trio.fuzz._scenario import Scenario, Step
 from mcp_trio.fuzz._trial import Trial
 from mcp_trio.testing._wires import Network

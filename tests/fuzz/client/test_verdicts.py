@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_trio.fuzz._client_steps import ACTIONS
+from mcp_trio.fuzz._client.steps import ACTIONS
 from mcp_trio.testing import assert_no_leaks
 from tests.fuzz.client.helpers import HERE, OURS, linux_only, planted, play
 

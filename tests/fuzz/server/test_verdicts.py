@@ -62,7 +62,7 @@ async def test_notifications_out_of_order(bug, step, broken):
 
 
 async def test_a_server_that_we_cannot_restart_is_reported_when_it_is_lost(monkeypatch):
-    monkeypatch.setattr("mcp_trio.fuzz._server_bench._FIRST_PATIENCE", 2)
+    monkeypatch.setattr("mcp_trio.fuzz._server.harness._FIRST_PATIENCE", 2)
     with running("lock_kept") as (url, process):
         target = ServerSubject(url=url, pid=process.pid, calls=CALLS[1:])
         report = await explore(target, seed=2, runs=100)

@@ -10,8 +10,8 @@ import trio
 
 from mcp_trio import Stdio
 from mcp_trio._os.tree import Step
-from mcp_trio.testing._faulty.brain import Body
 from mcp_trio.testing._faulty.duplex import serve_duplex
+from mcp_trio.testing._faulty.fake_server import Body
 from mcp_trio.testing._framing import Lines
 from mcp_trio.testing._wires import Ends, Wire
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ..._wire.revisions import STATELESS
-from .._driver import Order
-from .stage import Call, Life, Stage
+from .driver import Order
+from .trial import Call, Life, Stage
 
 _PADDING = 300_000  # more than a pipe holds
 

@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import attrs
 
-from .._text import printable
-from ._invariants import INVARIANTS, Level
-from ._scenario import Scenario
-from ._trial import Event, Trial
+from ..._text import printable
+from .._invariants import INVARIANTS, Level
+from .._scenario import Scenario
+from .._trial import Event, Trial
 
 _SHOWN_EVENTS = 40
 _COLUMN = 44

@@ -6,14 +6,14 @@ import attrs
 import trio
 import wsproto.events
 
-from .._os.sockets import Connection, describe, dial_unix, start_tls
-from .._os.streams import BROKEN
-from .._wire import jsonrpc
-from ..testing._framing import Lines, WebSocketFrames
-from ..testing._wires import Ends, Network, Wire, share_of
-from ._outside import Held
-from ._raw_client import Outgoing, RawClient, Sent
-from ._trial import Trial
+from ..._os.sockets import Connection, describe, dial_unix, start_tls
+from ..._os.streams import BROKEN
+from ..._wire import jsonrpc
+from ...testing._framing import Lines, WebSocketFrames
+from ...testing._wires import Ends, Network, Wire, share_of
+from .._outside import Held
+from .._trial import Trial
+from .raw_client import Outgoing, RawClient, Sent
 
 _DIAL_TIMEOUT = 10
 _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}

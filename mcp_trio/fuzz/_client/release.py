@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from .._outside import is_running
-from .stage import Life, Stage
+from .trial import Life, Stage
 
 _OWN_CONNECTION = ("websocket", "tcp", "unix")
 

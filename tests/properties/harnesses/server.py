@@ -4,18 +4,18 @@ from contextlib import suppress
 
 import trio
 
-from mcp_trio.fuzz import _server_steps
 from mcp_trio.fuzz._invariants import INVARIANTS
-from mcp_trio.fuzz._raw_duplex import Address
-from mcp_trio.fuzz._server_bench import ServerBench
-from mcp_trio.fuzz._server_steps import ToolCall
+from mcp_trio.fuzz._server import steps
+from mcp_trio.fuzz._server.harness import ServerBench
+from mcp_trio.fuzz._server.raw_duplex import Address
+from mcp_trio.fuzz._server.steps import ToolCall
 from mcp_trio.fuzz._trial import Breach
 from mcp_trio.testing._wires import Network
 
 from ..ledger import STRICT
 from .served import SESSION_TIMEOUT, Served
 
-ACTIONS = _server_steps.ACTIONS
+ACTIONS = steps.ACTIONS
 _SCHEMES = {"http": "http", "websocket": "ws", "tcp": "tcp"}
 SETTINGS = [(name, protocol) for name in _SCHEMES for protocol in ("2026-07-28", "2025-11-25")]
 _CALLS = [

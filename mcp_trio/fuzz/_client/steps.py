@@ -5,7 +5,7 @@ from functools import partial
 
 from .._scenario import Action, Step
 from . import faults, lifetime, requests
-from .stage import Life, Stage
+from .trial import Life, Stage
 
 __all__ = ["ACTIONS", "Stage", "finish", "perform"]
 

@@ -4,17 +4,17 @@ import attrs
 import h11
 import trio
 
-from .._os.sockets import describe
-from .._os.streams import BROKEN
-from .._wire import headers as mcp_headers
-from .._wire import jsonrpc, revisions
-from .._wire.codec import MAX_MESSAGE_SIZE, LimitError
-from .._wire.jsonrpc import Request
-from .._wire.sse import EventParser
-from ..testing._wires import Wire, share_of
-from ._raw_client import Outgoing, RawClient, Sent
-from ._raw_duplex import Address
-from ._trial import Trial
+from ..._os.sockets import describe
+from ..._os.streams import BROKEN
+from ..._wire import headers as mcp_headers
+from ..._wire import jsonrpc, revisions
+from ..._wire.codec import MAX_MESSAGE_SIZE, LimitError
+from ..._wire.jsonrpc import Request
+from ..._wire.sse import EventParser
+from ...testing._wires import Wire, share_of
+from .._trial import Trial
+from .raw_client import Outgoing, RawClient, Sent
+from .raw_duplex import Address
 
 _COME_BACK_LATER = (429, 503)
 

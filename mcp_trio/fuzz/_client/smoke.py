@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from .._scenario import Scenario, Step
-from . import ACTIONS
+from .steps import ACTIONS
 
 _VARIANTS = 4
 _STOPS_IN_A_SCENARIO = 3

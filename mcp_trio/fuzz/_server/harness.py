@@ -6,22 +6,22 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .._os.streams import BROKEN
-from .._scopes.nurseries import open_scope
-from .._text import excerpt, public_url
-from .._wire import headers as mcp_headers
-from .._wire.jsonrpc import Json
-from .._wire.revisions import STATELESS
-from ._bench import Bench, Leftovers
-from ._invariants import GROWTH, INVARIANTS
-from ._outside import CannotFuzzError, Held, SubjectLostError, View, command_target, is_running
-from ._raw_client import RawClient, Sent
-from ._raw_duplex import Address, SocketClient, StdioClient
-from ._raw_http import HttpClient
-from ._scenario import Scenario, Step
-from ._server_steps import ACTIONS, ServerSteps
-from ._server_visits import QUICK, ToolCall, slowest
-from ._trial import Breach, Check, Trial
+from ..._os.streams import BROKEN
+from ..._scopes.nurseries import open_scope
+from ..._text import excerpt, public_url
+from ..._wire import headers as mcp_headers
+from ..._wire.jsonrpc import Json
+from ..._wire.revisions import STATELESS
+from .._harness import Bench, Leftovers
+from .._invariants import GROWTH, INVARIANTS
+from .._outside import CannotFuzzError, Held, SubjectLostError, View, command_target, is_running
+from .._scenario import Scenario, Step
+from .._trial import Breach, Check, Trial
+from .raw_client import RawClient, Sent
+from .raw_duplex import Address, SocketClient, StdioClient
+from .raw_http import HttpClient
+from .steps import ACTIONS, ServerSteps
+from .trial import QUICK, ToolCall, slowest
 
 _START_TIMEOUT = 60
 _FIRST_PATIENCE = 5

@@ -9,7 +9,7 @@ import trio
 import mcp_trio
 from mcp_trio.fuzz._scenario import Action
 from mcp_trio.fuzz._trial import Breach
-from mcp_trio.testing._faulty.brain import HANDSHAKES, Brain
+from mcp_trio.testing._faulty.fake_server import HANDSHAKES, Brain
 
 from .scoped import ENDINGS, Block
 

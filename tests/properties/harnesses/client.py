@@ -2,15 +2,16 @@
 
 import trio
 
-from mcp_trio.fuzz import _client_steps, _driver
-from mcp_trio.fuzz._client_bench import ClientBench
+from mcp_trio.fuzz._client import steps
+from mcp_trio.fuzz._client.driver import Driver
+from mcp_trio.fuzz._client.harness import ClientBench
 from mcp_trio.fuzz._invariants import INVARIANTS
 from mcp_trio.fuzz.drivers import mcp_trio_driver
 from mcp_trio.testing._wires import Network
 
 from ..ledger import STRICT, Account
 
-ACTIONS = {name: action for name, action in _client_steps.ACTIONS.items() if name != "kill_host"}
+ACTIONS = {name: action for name, action in steps.ACTIONS.items() if name != "kill_host"}
 SETTINGS = [
     (transport, protocol)
     for transport in ("http", "sse", "websocket", "tcp", "stdio")
@@ -42,7 +43,7 @@ class _JudgedProgram(mcp_trio_driver.Driver):
             await super()._request(*arguments)
 
 
-class _Driver(_driver.Driver):
+class _Driver(Driver):
     in_process = True
 
     def __init__(self, world, nursery):

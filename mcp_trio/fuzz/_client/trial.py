@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 import attrs
 import trio
 
-from ...testing._faulty.brain import Brain, Received
+from ...testing._faulty.fake_server import Brain, Received
 from ...testing._wires import Network
-from .._bench import Leftovers
-from .._driver import Driver, Order
+from .._harness import Leftovers
 from .._trial import Trial
+from .driver import Driver, Order
 
 
 @attrs.define(eq=False)

@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 import trio
 
-from .._os.streams import BROKEN
-from .._text import excerpt
-from .._transports.channel import LineChannel, Outbox
-from .._wire import codec
-from ._outside import CannotFuzzError, Held, View, command_target
+from ..._os.streams import BROKEN
+from ..._text import excerpt
+from ..._transports.channel import LineChannel, Outbox
+from ..._wire import codec
+from .._outside import CannotFuzzError, Held, View, command_target
 
 VERSION = 1
 

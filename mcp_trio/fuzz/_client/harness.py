@@ -5,18 +5,18 @@ from functools import partial
 
 import trio
 
-from .._scopes.nurseries import open_scope
-from .._text import excerpt
-from .._wire import revisions
-from ..testing._faulty.fronts import TRANSPORTS
-from ..testing._wires import Network
-from ._bench import Bench, Leftovers
-from ._client_steps import ACTIONS, Stage, finish, perform
-from ._client_steps.tour import tour
-from ._driver import Driver
-from ._outside import CannotFuzzError
-from ._scenario import Scenario, Step
-from ._trial import Breach, Check, Trial
+from ..._scopes.nurseries import open_scope
+from ..._text import excerpt
+from ..._wire import revisions
+from ...testing._faulty.listeners import TRANSPORTS
+from ...testing._wires import Network
+from .._harness import Bench, Leftovers
+from .._outside import CannotFuzzError
+from .._scenario import Scenario, Step
+from .._trial import Breach, Check, Trial
+from .driver import Driver
+from .smoke import tour
+from .steps import ACTIONS, Stage, finish, perform
 
 _WARM_UP_PATIENCE = 20
 _TIME_TO_REST = 1

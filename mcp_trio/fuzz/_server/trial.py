@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 import attrs
 import trio
 
-from .._wire.jsonrpc import Json, Notification
-from ._raw_client import RawClient, Sent
-from ._raw_duplex import StdioClient
-from ._raw_http import HttpClient
-from ._trial import Trial
+from ..._wire.jsonrpc import Json, Notification
+from .._trial import Trial
+from .raw_client import RawClient, Sent
+from .raw_duplex import StdioClient
+from .raw_http import HttpClient
 
 #: Seconds within which a call is too quick to be met running.
 QUICK = 0.05

@@ -8,12 +8,12 @@ from contextlib import suppress
 import attrs
 import trio
 
-from .._errors import ProtocolError, RemoteError
-from .._text import excerpt
-from .._wire import jsonrpc, methods, revisions
-from .._wire.jsonrpc import Invalid, Json, Notification, Request, Response
-from ..testing._wires import Wire
-from ._trial import Trial
+from ..._errors import ProtocolError, RemoteError
+from ..._text import excerpt
+from ..._wire import jsonrpc, methods, revisions
+from ..._wire.jsonrpc import Invalid, Json, Notification, Request, Response
+from ...testing._wires import Wire
+from .._trial import Trial
 
 _IDENTITY = {"name": "mcp-trio-fuzz", "version": "1"}
 _META = {

@@ -12,8 +12,8 @@ from ..._scopes.nurseries import open_scope
 from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
 from .._framing import Lines, WebSocketFrames
 from .._wires import Network, Wire
-from .brain import Brain
 from .duplex import serve_duplex
+from .fake_server import Brain
 from .http import HttpFront
 
 TRANSPORTS = ("stdio", "http", "sse", "websocket", "tcp", "unix")
@@ -31,7 +31,7 @@ async def open_front(
         if sys.platform == "win32":
             raise OSError("the faulty stdio server needs Unix sockets")
         else:  # mypy picks a branch for each platform
-            from .puppets import open_puppets
+            from .stubs import open_puppets
 
             async with open_puppets(brain) as command:
                 yield command

@@ -4,14 +4,14 @@ from functools import partial
 
 import trio
 
-from .._wire import methods
-from .._wire.jsonrpc import Notification, Response
-from ..testing._wires import Wire
-from ._raw_client import RawClient, Sent
-from ._raw_duplex import StdioClient
-from ._raw_http import HttpClient
-from ._scenario import Action, Step
-from ._server_visits import QUICK, ToolCall, Visits, slowest
+from ..._wire import methods
+from ..._wire.jsonrpc import Notification, Response
+from ...testing._wires import Wire
+from .._scenario import Action, Step
+from .raw_client import RawClient, Sent
+from .raw_duplex import StdioClient
+from .raw_http import HttpClient
+from .trial import QUICK, ToolCall, Visits, slowest
 
 __all__ = ["ACTIONS", "MAX_CALLS", "ServerSteps", "ToolCall"]
 

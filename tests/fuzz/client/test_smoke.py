@@ -1,7 +1,7 @@
 import pytest
 
-from mcp_trio.fuzz._client_steps import ACTIONS
-from mcp_trio.fuzz._client_steps.tour import tour
+from mcp_trio.fuzz._client.smoke import tour
+from mcp_trio.fuzz._client.steps import ACTIONS
 from mcp_trio.fuzz._scenario import Step
 
 SETTINGS = [(t, p) for t in ("stdio", "http") for p in ("2026-07-28", "2025-11-25")]

@@ -9,15 +9,15 @@ from typing import Any
 
 import attrs
 
-from .._text import excerpt, public_url
-from .._version import __version__
-from .._wire import revisions
-from ._client_steps import ACTIONS as CLIENT_ACTIONS
-from ._invariants import INVARIANTS
-from ._report import Finding
-from ._scenario import Action, Scenario
-from ._server_steps import ACTIONS as SERVER_ACTIONS
-from ._subjects import ServerSubject, Subject
+from ..._text import excerpt, public_url
+from ..._version import __version__
+from ..._wire import revisions
+from .._client.steps import ACTIONS as CLIENT_ACTIONS
+from .._invariants import INVARIANTS
+from .._scenario import Action, Scenario
+from .._server.steps import ACTIONS as SERVER_ACTIONS
+from .._subjects import ServerSubject, Subject
+from .findings import Finding
 
 FORMAT = "mcp-trio-fuzz"
 VERSION = 1

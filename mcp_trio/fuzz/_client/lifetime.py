@@ -5,12 +5,12 @@ from typing import Literal
 import trio
 
 from ..._targets import Stdio, Tcp, Unix
-from ...testing._faulty.brain import HANDSHAKES, Body, Brain, Received
-from ...testing._faulty.fronts import Target, open_front
-from .._driver import Order
+from ...testing._faulty.fake_server import HANDSHAKES, Body, Brain, Received
+from ...testing._faulty.listeners import Target, open_front
 from .._outside import is_running
+from .driver import Order
 from .release import expect_released, still_running
-from .stage import Life, Stage
+from .trial import Life, Stage
 
 Fault = Literal["reject", "hang", "crash"] | None
 

@@ -17,8 +17,8 @@ from ..._scopes.nurseries import open_scope
 from ..._targets import Stdio
 from .._framing import Lines
 from .._wires import Ends, Wire
-from .brain import Body, Brain
 from .duplex import serve_duplex
+from .fake_server import Body, Brain
 
 assert sys.platform != "win32" or not TYPE_CHECKING
 
@@ -117,5 +117,5 @@ async def open_puppets(brain: Brain) -> AsyncIterator[Stdio]:
                 nursery.start_soon(
                     accept_forever, listener, lambda c: nursery.start_soon(_steer, brain, c)
                 )
-                script = Path(__file__).with_name("puppet_main.py")
+                script = Path(__file__).with_name("stub_main.py")
                 yield Stdio(sys.executable, ["-I", "-S", script, address])

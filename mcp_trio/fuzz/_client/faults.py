@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ...testing._wires import Wire
 from .requests import unanswered
-from .stage import Life, Stage
+from .trial import Life, Stage
 
 
 def _break(stage: Stage, life: Life, how: Callable[[Wire], None], text: str, owed: str) -> bool:

@@ -1,0 +1,1 @@
+"""Fuzzes a server: the fuzzer plays its clients."""
