@@ -10,26 +10,26 @@ from ._generation import generate
 from ._outside import CannotFuzzError, SubjectLostError
 from ._report.findings import Finding, Report
 from ._scenario import Action, Scenario
-from ._shrinking import shrink, up_to_the_breach
+from ._shrinking import shrink, up_to_the_violation
 from ._trial import Budget, Trial
 
 _ATTEMPTS = 3
 
 
 class OutOfTimeError(Exception):
-    """A run was cut short by the budget."""
+    """The signal that the budget cut a trial short."""
 
 
 @attrs.frozen(kw_only=True)
 class Engine:
-    """Synchronous, so that each run may be a ``trio.run`` of its own, or a call into one."""
+    """The search loop. It is synchronous, so that each trial may be its own ``trio.run``."""
 
     strategy: st.SearchStrategy[Scenario]
     #: Fills in a trial within so many seconds; on a fresh copy of the subject, if told.
     run: Callable[[Trial, float, bool], None]
     report: Report
     budget: Budget
-    patience: float
+    timeout: float
     accepted: Collection[str] = ()
     #: Of how many scenarios that are generated, one is run. Worth it where runs are slow.
     selectivity: int = 1
@@ -44,10 +44,10 @@ class Engine:
         try:
             for scenario in itertools.islice(self._scenarios(), runs):
                 # The rest is kept for shrinking and confirming a late finding.
-                if report.runs and self.budget.left < min(4 * self.patience, self.budget.used / 4):
+                if report.runs and self.budget.left < min(4 * self.timeout, self.budget.used / 4):
                     break
                 began = self.budget.used
-                trial = self._try(scenario, self.patience)
+                trial = self._try(scenario, self.timeout)
                 report._count(trial)
                 if trial.broken is not None:
                     self._suspect(trial, self.budget.used - began)
@@ -74,12 +74,12 @@ class Engine:
         self.on_progress(self.report)
 
     def _try(
-        self, scenario: Scenario, patience: float, *, fresh: bool = False, hurried: bool = False
+        self, scenario: Scenario, timeout: float, *, fresh: bool = False, hurried: bool = False
     ) -> Trial:
         known = {finding.name for finding in self.report.findings}.union(self.accepted)
         parts = (name.partition("@") for name in known)
         ignored = {invariant for invariant, _, where in parts if where in ("", scenario.transport)}
-        trial = Trial(scenario, patience, ignored, hurried=hurried)
+        trial = Trial(scenario, timeout, ignored, hurried=hurried)
         if self.budget.left <= 0:
             raise OutOfTimeError
         self.run(trial, self.budget.left, fresh)
@@ -103,35 +103,35 @@ class Engine:
             report.findings.append(finding)
 
     def _pursue(self, first: Trial, cost: float) -> Finding | None:
-        """Only what fails again, on a fresh subject and with more patience, is a finding."""
-        whole, reserve = up_to_the_breach(first), 1.5 * cost + 2 * self.patience
-        # Impatience is quick, but may take a busy machine for the bug and shrink that away.
-        for patience in (self.patience / 2, 2 * self.patience):
+        """Only what fails again, on a fresh subject and with a longer timeout, is a finding."""
+        whole, reserve = up_to_the_violation(first), 1.5 * cost + 2 * self.timeout
+        # A short timeout is quick, but may take a busy machine for the bug and shrink that away.
+        for timeout in (self.timeout / 2, 2 * self.timeout):
             if self.budget.left < reserve + cost:
                 break
-            again = self._repeat(first, whole, patience, hurried=True)
+            again = self._repeat(first, whole, timeout, hurried=True)
             if again is None:
                 return None
-            smallest, minimal = self._shrink(again, patience, reserve)
-            if confirmed := self._repeat(first, smallest, 2 * self.patience):
+            smallest, minimal = self._shrink(again, timeout, reserve)
+            if confirmed := self._repeat(first, smallest, 2 * self.timeout):
                 return Finding._of(confirmed, minimal)
             if smallest == whole:
                 return None
-        confirmed = self._repeat(first, whole, 2 * self.patience)
+        confirmed = self._repeat(first, whole, 2 * self.timeout)
         return Finding._of(confirmed, minimal=False) if confirmed else None
 
     def _repeat(
-        self, first: Trial, scenario: Scenario, patience: float, *, hurried: bool = False
+        self, first: Trial, scenario: Scenario, timeout: float, *, hurried: bool = False
     ) -> Trial | None:
         for _ in range(_ATTEMPTS):
-            again = self._try(scenario, patience, fresh=not hurried, hurried=hurried)
+            again = self._try(scenario, timeout, fresh=not hurried, hurried=hurried)
             if again.broken == first.broken:
                 return again
         return None
 
-    def _shrink(self, first: Trial, patience: float, reserve: float) -> tuple[Scenario, bool]:
+    def _shrink(self, first: Trial, timeout: float, reserve: float) -> tuple[Scenario, bool]:
         def fails(scenario: Scenario) -> Trial | None:
-            trial = self._try(scenario, patience, hurried=True)
+            trial = self._try(scenario, timeout, hurried=True)
             self._announce(first.name)
             return trial if trial.broken == first.broken else None
 

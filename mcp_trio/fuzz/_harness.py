@@ -7,13 +7,13 @@ from contextlib import suppress
 import attrs
 import trio
 
-from ._outside import Baseline, View
+from ._outside import Baseline, ProcessView
 from ._scenario import Action, Scenario
-from ._trial import Breach, Check, Trial
+from ._trial import Check, Trial, Violation
 
 
-class Bench(abc.ABC):
-    """Runs trials on one subject. What it starts lives in ``nursery``."""
+class Harness(abc.ABC):
+    """The adapter that runs trials on one subject. What it starts lives in ``nursery``."""
 
     actions: Mapping[str, Action]
 
@@ -52,13 +52,13 @@ class Bench(abc.ABC):
 
             if invariant not in trial.ignored:
                 trial.checked[invariant] += 1
-                trial.linger(lambda: not suspect(), trial.patience / 4)
+                trial.linger(lambda: not suspect(), trial.timeout / 4)
 
         def second_round(invariant: str, check: Check) -> None:
             if invariant in grown:
                 trial.expect(invariant, check)
 
-        with suppress(Breach):
+        with suppress(Violation):
             await self._play(trial, first_round)
             if grown:
                 trial.begin_again()
@@ -66,13 +66,13 @@ class Bench(abc.ABC):
 
 
 @attrs.frozen
-class Leftovers:
+class LeakChecks:
     """The checks on a long-lived process, once its peers have gone."""
 
     baseline: Baseline | None
 
     @classmethod
-    def of(cls, view: View | None) -> "Leftovers":
+    def of(cls, view: ProcessView | None) -> "LeakChecks":
         return cls(Baseline(view) if view else None)
 
     def processes(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""What is judged. A level says what the specification makes of a breach."""
+"""What is judged. A level says what the specification makes of a violation."""
 
 from typing import Literal
 
@@ -11,6 +11,8 @@ Level = Literal["MUST", "SHOULD", "hygiene"]
 
 @attrs.frozen
 class Invariant:
+    """A rule that a subject must keep, and how strongly the specification demands it."""
+
     claim: str
     level: Level
     #: The level in the stateless revision, if that is stricter.

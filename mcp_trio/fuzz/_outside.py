@@ -19,11 +19,11 @@ _AT_ONCE = Shutdown(normal=(0, 0, 0.2), cancelled=(0, 0, 0.2))
 
 
 class CannotFuzzError(Exception):
-    """The subject cannot be started, reached or understood. The message says why."""
+    """The error for a subject that cannot be started, reached or understood."""
 
 
 class SubjectLostError(CannotFuzzError):
-    """It has died or stopped answering, and starting it again is not in our power."""
+    """The error for a subject that has died or hangs, and that we cannot start again."""
 
 
 def command_target(command: Iterable[str], env: dict[str, str] | None = None) -> Stdio:
@@ -39,8 +39,8 @@ def is_running(pid: int) -> bool:
         return False
 
 
-class View:
-    """Of a process and what is below it."""
+class ProcessView:
+    """A view of a process and its descendants, as the operating system reports them."""
 
     def __init__(self, pid: int, *, kept: bool) -> None:
         """A ``kept`` process is our child, whose keeper adopts its orphans."""
@@ -72,27 +72,27 @@ class View:
             os.kill(self.pid, getattr(signal, name if sys.platform != "win32" else "SIGTERM"))
 
 
-class Held:
-    """Keeps a child in a task of its own, so that it can outlast the trial that started it."""
+class SubjectProcess:
+    """A child process in a task of its own, so that it can outlast the trial that started it."""
 
     child: Child
-    view: View
+    view: ProcessView
 
     def __init__(self) -> None:
         self._scope = trio.CancelScope()
         self._gone = trio.Event()
 
     @classmethod
-    async def start(cls, target: Stdio, nursery: trio.Nursery) -> "Held":
-        held = cls()
-        await nursery.start(held._hold, target)
-        return held
+    async def start(cls, target: Stdio, nursery: trio.Nursery) -> "SubjectProcess":
+        process = cls()
+        await nursery.start(process._hold, target)
+        return process
 
     async def _hold(self, target: Stdio, task_status: trio.TaskStatus[None]) -> None:
         try:
             with self._scope:
                 async with _open(target) as self.child:
-                    self.view = View(self.child.pid, kept=True)
+                    self.view = ProcessView(self.child.pid, kept=True)
                     task_status.started()
                     await trio.sleep_forever()
         finally:
@@ -103,7 +103,7 @@ class Held:
         with trio.CancelScope(shield=True):
             await self._gone.wait()
 
-    def last_words(self) -> list[str]:
+    def describe_exit(self) -> list[str]:
         tail = self.child.stderr_tail.strip().splitlines()[-5:]
         return [f"exit status {self.child.returncode}", *(f"stderr: {line}" for line in tail)]
 
@@ -118,9 +118,9 @@ async def _open(target: Stdio) -> AsyncIterator[Child]:
 
 
 class Baseline:
-    """What a subject holds before a trial."""
+    """The processes and descriptors that a subject holds before a trial."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ProcessView) -> None:
         self._view = view
         self._processes = view.processes()
         self._descriptors = view.descriptors(self._processes)

@@ -70,18 +70,18 @@ async def explore(
     budget = Budget(time or (math.inf if runs else _DEFAULT_TIME))
     report = Report(seed=random.randrange(2**31) if seed is None else seed, accepted=accepted)
     async with open_scope() as nursery:
-        bench = subject._bench(nursery, teardown_limit)
+        harness = subject._harness(nursery, teardown_limit)
         with trio.move_on_after(budget.left) as preparing:
-            await bench.prepare()
+            await harness.prepare()
         if preparing.cancelled_caught:
             raise CannotFuzzError("the time ran out before the subject had answered")
-        report.unchecked = bench.unchecked
+        report.unchecked = harness.unchecked
 
         async def run(trial: Trial, seconds: float, fresh: bool) -> None:
             with trio.move_on_after(max(0, seconds)):
                 if fresh:
-                    await bench.restart()
-                return await bench.run(trial)
+                    await harness.restart()
+                return await harness.run(trial)
             raise OutOfTimeError
 
         saved = 0
@@ -101,14 +101,14 @@ async def explore(
                 on_progress(report)
 
         engine = Engine(
-            strategy=scenarios(bench.actions, bench.settings),
+            strategy=scenarios(harness.actions, harness.settings),
             run=lambda *arguments: trio.from_thread.run(run, *arguments),
             report=report,
             budget=budget,
-            patience=patience,
+            timeout=patience,
             accepted=accepted,
-            actions=bench.actions,
-            opening=bench.opening(report.seed),
+            actions=harness.actions,
+            opening=harness.opening(report.seed),
             selectivity=_SELECTIVITY,
             on_progress=lambda _: trio.from_thread.run_sync(note_progress),
         )
@@ -168,14 +168,14 @@ async def replay(file: str | os.PathLike[str], **changes: Any) -> Report:
     ignored.discard(saved.invariant)
     report = Report(seed=scenario.seed)
     async with open_scope() as nursery:
-        bench = subject._bench(nursery, saved.teardown_limit)
-        await bench.prepare()
-        if (scenario.transport, scenario.protocol) not in bench.settings:
+        harness = subject._harness(nursery, saved.teardown_limit)
+        await harness.prepare()
+        if (scenario.transport, scenario.protocol) not in harness.settings:
             raise CannotFuzzError(
                 f"the scenario needs protocol {scenario.protocol} on {scenario.transport}"
             )
         while report.runs < _REPLAYS and not report.findings:
-            await bench.run(trial := Trial(scenario, 2 * saved.patience, ignored))
+            await harness.run(trial := Trial(scenario, 2 * saved.timeout, ignored))
             report._count(trial)
             if trial.broken is not None:
                 report.findings.append(Finding._of(trial, saved.minimal))

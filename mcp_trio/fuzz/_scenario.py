@@ -43,6 +43,8 @@ def _steps(steps: Iterable[Step]) -> tuple[Step, ...]:
 
 @attrs.frozen
 class Scenario:
+    """A sequence of steps, with the transport and protocol revision to run them on."""
+
     transport: str = attrs.field(validator=instance_of(str))
     protocol: str = attrs.field(validator=instance_of(str))
     steps: tuple[Step, ...] = attrs.field(
@@ -62,7 +64,7 @@ class Scenario:
 
 @attrs.frozen
 class Action:
-    """How often to draw a step, how many choices it has, and where it applies."""
+    """A kind of step: how often to draw it, how many choices it has, and where it applies."""
 
     weight: int
     choices: int = 1

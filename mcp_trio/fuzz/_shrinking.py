@@ -12,10 +12,10 @@ _MAX_RUNS = 200
 
 
 class _StopError(Exception):
-    pass
+    """The signal that shrinking has used up its runs or its time."""
 
 
-def up_to_the_breach(trial: Trial) -> Scenario:
+def up_to_the_violation(trial: Trial) -> Scenario:
     return attrs.evolve(trial.scenario, steps=trial.scenario.steps[: trial.steps_begun])
 
 
@@ -34,10 +34,12 @@ def shrink(
         minimal = True
         while shrinker.simplify_steps(actions) and shrinker.drop_steps():
             pass
-    return up_to_the_breach(shrinker.best), minimal
+    return up_to_the_violation(shrinker.best), minimal
 
 
 class _Shrinker:
+    """A search for a smaller scenario that fails in the same way."""
+
     def __init__(
         self, first: Trial, fails: Callable[[Scenario], Trial | None], may_go_on: Callable[[], bool]
     ) -> None:
@@ -48,7 +50,7 @@ class _Shrinker:
 
     @property
     def _steps(self) -> tuple[Step, ...]:
-        return up_to_the_breach(self.best).steps
+        return up_to_the_violation(self.best).steps
 
     def _attempt(self, steps: Sequence[Step]) -> bool:
         if tuple(steps) in self._tried:

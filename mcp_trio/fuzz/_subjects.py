@@ -17,9 +17,9 @@ from .._wire import revisions
 from ..testing._faulty.listeners import TRANSPORTS
 from ..testing._wires import Network
 from ._client.driver import ProgramDriver
-from ._client.harness import ClientBench
-from ._harness import Bench
-from ._server.harness import ServerBench
+from ._client.harness import ClientHarness
+from ._harness import Harness
+from ._server.harness import ServerHarness
 from ._server.raw_duplex import Address
 from ._server.steps import MAX_CALLS, ToolCall
 
@@ -86,8 +86,8 @@ class ServerSubject:
                     " pass --allow-remote (allow_remote=True) if it is yours"
                 )
 
-    def _bench(self, nursery: trio.Nursery, teardown_limit: float) -> Bench:
-        return ServerBench(
+    def _harness(self, nursery: trio.Nursery, teardown_limit: float) -> Harness:
+        return ServerHarness(
             nursery,
             teardown_limit,
             command=self.command,
@@ -127,8 +127,8 @@ class ClientSubject:
         _check_choices("transport", self.transports, TRANSPORTS)
         _check_choices("protocol", self.protocols, revisions.ALL)
 
-    def _bench(self, nursery: trio.Nursery, teardown_limit: float) -> Bench:
-        return ClientBench(
+    def _harness(self, nursery: trio.Nursery, teardown_limit: float) -> Harness:
+        return ClientHarness(
             nursery,
             teardown_limit,
             partial(ProgramDriver.start, self.command),

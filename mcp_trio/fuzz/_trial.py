@@ -22,20 +22,24 @@ Check = Callable[[], Iterable[str]]
 
 @attrs.frozen
 class Event:
+    """One line of a trial's timeline."""
+
     time: float
     side: str
     text: str
 
 
-class Breach(Exception):  # noqa: N818 - the subject's error, not ours
-    """Ends a trial."""
+class Violation(Exception):  # noqa: N818 - the subject's error, not ours
+    """The exception that ends a trial once the subject has broken an invariant."""
 
 
 @attrs.define
 class Trial:
+    """One run of a scenario: its timeline, the checks that are pending, and its verdict."""
+
     scenario: Scenario
     #: Seconds that a subject has for what should happen at once.
-    patience: float
+    timeout: float
     #: Invariants that are known to break. They are not waited for, and end no trial.
     ignored: Collection[str] = ()
     #: Whether the subject runs in this Trio run, so that a tick is one turn of the scheduler.
@@ -65,7 +69,7 @@ class Trial:
 
     def allowance(self, seconds: float) -> float:
         """Return how much of a long limit to wait out."""
-        return min(seconds, self.patience) if self.hurried else seconds
+        return min(seconds, self.timeout) if self.hurried else seconds
 
     def note(self, side: str, text: str) -> None:
         now = trio.current_time()
@@ -85,7 +89,7 @@ class Trial:
         self.ignored = INVARIANTS.keys()
 
     def fail(self, invariant: str, *evidence: str) -> None:
-        """Record a breach. Any task may; the trial ends at its next wait."""
+        """Record a violation. Any task may; the trial ends at its next wait."""
         if invariant in self.ignored:
             self.tainted = True
         elif self.broken is None:
@@ -93,7 +97,7 @@ class Trial:
             self.broken, self.evidence = invariant, [excerpt(line, 400) for line in evidence[:20]]
 
     def retract(self) -> None:
-        """Take the breach back, for one that explains it."""
+        """Take the violation back, for one that explains it."""
         self.broken = None
         if self.timeline and self.timeline[-1].side == "verdict":
             self.timeline.pop()
@@ -106,25 +110,25 @@ class Trial:
 
     def expect(self, invariant: str, check: Check, extra_time: float = 0) -> None:
         """Note what must come true soon, and stay so."""
-        self._owed.append((invariant, check, extra_time + self._patience_for(invariant)))
+        self._owed.append((invariant, check, extra_time + self._timeout_for(invariant)))
 
     def linger(self, condition: Callable[[], object], seconds: float) -> None:
         """Have the next step wait for something that is nobody's duty."""
         self._owed.append((None, lambda: [] if condition() else ["not yet"], seconds))
 
-    def _patience_for(self, invariant: str) -> float:
-        return _BRIEF if invariant in self.ignored else self.patience
+    def _timeout_for(self, invariant: str) -> float:
+        return _BRIEF if invariant in self.ignored else self.timeout
 
     def expect_in_the_end(self, invariant: str, check: Check, extra_time: float) -> None:
         """Like `expect`, but later steps do not wait for it."""
-        self._owed_in_the_end.append((invariant, check, extra_time + self._patience_for(invariant)))
+        self._owed_in_the_end.append((invariant, check, extra_time + self._timeout_for(invariant)))
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         began = trio.current_time()
         deadline = began + seconds
         while True:
             if self.broken is not None:
-                raise Breach
+                raise Violation
             if condition():
                 return True
             if (now := trio.current_time()) >= deadline:
@@ -162,6 +166,8 @@ class Trial:
 
 
 class Budget:
+    """The wall-clock time that a whole run may take."""
+
     def __init__(self, seconds: float) -> None:
         self._began = time.monotonic()
         self._seconds = seconds

@@ -22,7 +22,7 @@ _IDLE_WORKER = re.compile(r"Trio thread \d+")
 
 @attrs.frozen(kw_only=True)
 class Census:
-    """What a process holds. ``after - before`` is what is new; it is false if nothing is.
+    """A list of what a process holds. ``after - before`` is what is new, and false if nothing is.
 
     Attributes:
         descriptors: Open files, pipes and sockets.

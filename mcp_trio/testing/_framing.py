@@ -9,6 +9,8 @@ from ._wires import Wire
 
 
 class Lines:
+    """The framing of stdio and plain sockets: one message on each line."""
+
     is_ready = True
     said_goodbye = False
 
@@ -28,7 +30,7 @@ class Lines:
 
 
 class WebSocketFrames(Lines):
-    """The server's side, unless it is given the ``request`` to open with."""
+    """WebSocket framing: the server's side, unless it is given the ``request`` to open with."""
 
     def __init__(self, wire: Wire, request: wsproto.events.Request | None = None) -> None:
         self.is_ready = False

@@ -19,6 +19,8 @@ _Generators = weakref.WeakSet[AsyncGeneratorType[Any, Any]]
 
 @attrs.frozen
 class Watch:
+    """The state of this process at the start of a block, to compare its end with."""
+
     before: Census
     _generators: _Generators
     _warnings: list[str]

@@ -14,7 +14,7 @@ _POLL_INTERVAL = 0.002
 
 @attrs.define(eq=False)
 class _Canceller(trio.abc.Instrument):
-    """Cancels ``scope`` at the given point in the life of ``root`` and the tasks below it.
+    """An instrument that cancels ``scope`` at one point in the life of ``root`` and its tasks.
 
     There is a point before each step, where a wait has just succeeded, and one after each step
     that ends in a wait, which is then aborted. The two take different paths through the code.

@@ -24,7 +24,7 @@ class Ends:
 
 
 class Wire:
-    """Writes and endings never wait, and take effect in order."""
+    """A raw connection whose writes and endings never wait, and take effect in order."""
 
     def __init__(self, stream: ByteStream, ends: Ends, nursery: trio.Nursery) -> None:
         #: Whether we have ended it, or its writing half; and whether the peer has.
@@ -128,7 +128,7 @@ def share_of(data: bytes, share: float) -> bytes:
 
 
 class Network:
-    """TCP. A simulation can stand in for it."""
+    """The real TCP network. A simulation can stand in for it."""
 
     async def dial(self, host: str, port: int) -> Connection:
         return await dial_tcp(host, port)

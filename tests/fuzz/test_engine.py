@@ -37,7 +37,7 @@ class Clock:
 
 
 def explore(judge, *, runs=None, seconds=10_000, **options):
-    """Each run takes a second. `judge` gets the trial and its steps' names, and names a breach."""
+    """Each run takes a second. `judge` gets the trial and its steps' names, and names a violation."""
     clock, trials = Clock(seconds), []
 
     def run(trial, left, fresh):
@@ -49,7 +49,7 @@ def explore(judge, *, runs=None, seconds=10_000, **options):
         broken = judge(trial, names(trial.scenario))
         trial.broken = broken if broken and broken not in trial.ignored else None
 
-    options |= {"budget": clock, "patience": 1, "selectivity": 2, "actions": ACTIONS}
+    options |= {"budget": clock, "timeout": 1, "selectivity": 2, "actions": ACTIONS}
     return Engine(strategy=STRATEGY, run=run, report=Report(seed=1), **options).explore(
         runs
     ), trials
@@ -96,21 +96,21 @@ def test_the_budget_includes_shrinking_and_leaves_time_to_confirm(seconds):
     assert finding._minimal == (seconds >= 14)
 
 
-def test_what_needs_impatience_or_a_used_subject_is_no_finding():
-    report, trials = explore(lambda trial, steps: trial.patience <= 1 and "stays-up", runs=1)
+def test_what_needs_a_short_timeout_or_a_used_subject_is_no_finding():
+    report, trials = explore(lambda trial, steps: trial.timeout <= 1 and "stays-up", runs=1)
     assert (report.findings, report.unconfirmed) == ([], {"stays-up@http": 1})
-    assert any(fresh and trial.patience == 2 for trial, fresh in trials)
+    assert any(fresh and trial.timeout == 2 for trial, fresh in trials)
 
 
 def test_a_suspicion_that_slips_away_is_pursued_ever_more_rarely():
-    report, trials = explore(lambda trial, steps: trial.patience == 1 and "stays-up", runs=50)
+    report, trials = explore(lambda trial, steps: trial.timeout == 1 and "stays-up", runs=50)
     assert report.unconfirmed == {"stays-up@http": 50}
     assert len(trials) == 50 + 6 * 3
 
 
 def test_a_busy_machine_does_not_shrink_the_bug_away():
     def judge(trial, steps):
-        return (trial.patience < 1 or "cancel" in steps) and "keeps-answering"
+        return (trial.timeout < 1 or "cancel" in steps) and "keeps-answering"
 
     (finding,) = explore(judge, runs=20)[0].findings
     assert (names(finding._scenario), finding._minimal) == (["cancel"], True)

@@ -1,4 +1,4 @@
-"""Puts the fuzzer's engine to work on a bench, in a world."""
+"""Puts the fuzzer's engine to work on a harness, in a world."""
 
 import math
 import os
@@ -24,24 +24,26 @@ class _FoundError(Exception):
     pass
 
 
-def scenario_of(bench, key, transports=None):
+def scenario_of(harness, key, transports=None):
     """Unfolding a scenario from one key is ten times cheaper than drawing each of its steps."""
     dice = random.Random(str(key))
     transport, protocol = dice.choice(
-        [setting for setting in bench.SETTINGS if transports is None or setting[0] in transports]
+        [setting for setting in harness.SETTINGS if transports is None or setting[0] in transports]
     )
     weights = {
         name: action.weight
-        for name, action in bench.ACTIONS.items()
+        for name, action in harness.ACTIONS.items()
         if action.transports is None or transport in action.transports
     }
     length = min(dice.randint(2, MAX_STEPS), dice.randint(2, MAX_STEPS))
     names = dice.choices(list(weights), weights.values(), k=length)
-    steps = [Step(n, dice.randrange(bench.ACTIONS[n].choices), dice.choice(_PAUSES)) for n in names]
+    steps = [
+        Step(n, dice.randrange(harness.ACTIONS[n].choices), dice.choice(_PAUSES)) for n in names
+    ]
     return Scenario(transport, protocol, steps, dice.getrandbits(32))
 
 
-def search(bench, world, *, runs, seed=1, transports=None, batch=None):
+def search(harness, world, *, runs, seed=1, transports=None, batch=None):
     """Return the report, and the text of the first finding if there is one."""
 
     def stop_at_a_finding(report):
@@ -50,11 +52,11 @@ def search(bench, world, *, runs, seed=1, transports=None, batch=None):
 
     keys = st.tuples(st.just(seed), st.integers(0, 99), st.integers(0, 99), st.integers(0, 99))
     engine = Engine(
-        strategy=keys.map(lambda key: scenario_of(bench, key, transports)),
-        run=lambda trial, seconds, fresh: world(trial).run(bench.play),
+        strategy=keys.map(lambda key: scenario_of(harness, key, transports)),
+        run=lambda trial, seconds, fresh: world(trial).run(harness.play),
         report=Report(seed=seed),
         budget=Budget(math.inf),
-        patience=world.patience,
+        timeout=world.timeout,
         on_progress=stop_at_a_finding,
     )
     with (
@@ -68,15 +70,15 @@ def search(bench, world, *, runs, seed=1, transports=None, batch=None):
         return report, "\n".join(f"{f}\n{f._scenario!r}" for f in report.findings)
 
 
-def replay(bench, world, scenario):
+def replay(harness, world, scenario):
     """Return the trial, with its ``timeline``, what is ``broken`` and the ``evidence``."""
     with mock.patch.dict(INVARIANTS, STRICT), world.installed():
-        world(trial := Trial(scenario, world.patience)).run(bench.play)
+        world(trial := Trial(scenario, world.timeout)).run(harness.play)
     return trial
 
 
-def assert_no_finding(bench, world, *, runs, **options):
-    report, finding = search(bench, world, runs=runs, **options)
+def assert_no_finding(harness, world, *, runs, **options):
+    report, finding = search(harness, world, runs=runs, **options)
     assert not finding, finding
     assert not report.unconfirmed
     assert report.runs == runs

@@ -55,9 +55,9 @@ def _program(name, folder):
 
 def explore(name, runs, seed, folder):
     if name in ("pair", "host"):
-        bench = {"pair": pair, "host": host}[name]
+        harness = {"pair": pair, "host": host}[name]
         transports = ("stdio", "http", "websocket", "tcp")
-        assert_no_finding(bench, World, runs=runs, seed=seed, transports=transports)
+        assert_no_finding(harness, World, runs=runs, seed=seed, transports=transports)
         return
 
     async def main():

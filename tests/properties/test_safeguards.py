@@ -156,8 +156,8 @@ SAFEGUARDS = {
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_the_search_notices_the_lack_of(safeguard, monkeypatch):
-    patch, bench, transport, expected = SAFEGUARDS[safeguard]
+    patch, harness, transport, expected = SAFEGUARDS[safeguard]
     monkeypatch.setattr(*patch)
-    report, finding = search(bench, SimulatedWorld, runs=1000, batch=50, transports=[transport])
+    report, finding = search(harness, SimulatedWorld, runs=1000, batch=50, transports=[transport])
     assert report.findings, "nothing was found"
     assert report.findings[0].name.partition("@")[0] in expected.split(), finding

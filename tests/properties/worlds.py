@@ -58,7 +58,7 @@ class World:
     current = None
     is_simulated = False
     #: Seconds for what should happen at once, and for a cancelled scope to end.
-    patience = teardown_limit = 10
+    timeout = teardown_limit = 10
 
     def __init__(self, trial):
         self.trial = trial
@@ -99,30 +99,30 @@ class World:
             (process, "_spawn", spawn_and_book),
         ]
 
-    def run(self, bench):
+    def run(self, harness):
         World.current = self
         self.trial.in_process = True
         scheduler._r.seed(self.trial.scenario.seed)
         random.seed(self.trial.scenario.seed)  # for the jitter of reconnection
-        trio.run(self._report_crash, bench, clock=self._clock())
+        trio.run(self._report_crash, harness, clock=self._clock())
 
-    async def _report_crash(self, bench):
+    async def _report_crash(self, harness):
         try:
-            await self._main(bench)
+            await self._main(harness)
         except Exception:  # noqa: BLE001
             self.trial.fail("plain-errors", *traceback.format_exc().splitlines()[-20:])
 
     def _clock(self):
         return None
 
-    async def _main(self, bench):
+    async def _main(self, harness):
         try:
             with assert_no_leaks():
-                await self._play(bench)
+                await self._play(harness)
         except AssertionError as error:
             self.trial.fail("nothing-left", *str(error).splitlines())
 
-    async def _play(self, bench):
+    async def _play(self, harness):
         inform_trio = sys.get_asyncgen_hooks().firstiter
 
         def note_generator(generator):
@@ -130,7 +130,7 @@ class World:
             inform_trio(generator)
 
         sys.set_asyncgen_hooks(firstiter=note_generator)
-        await bench(self)
+        await harness(self)
         self.trial.check("nothing-left", [line for c in self.calls for line in c.holdings()])
 
     def at_some_step(self, effect):
@@ -142,13 +142,13 @@ class World:
     def is_running(self, pid):
         return _outside.is_running(pid)
 
-    def open_puppets(self, brain):
-        return stubs.open_puppets(brain)
+    def open_stubs(self, fake):
+        return stubs.open_stubs(fake)
 
 
 class SimulatedWorld(World):
     is_simulated = True
-    patience = 1
+    timeout = 1
     teardown_limit = 0.6 + 1e-6
 
     @classmethod
@@ -169,18 +169,18 @@ class SimulatedWorld(World):
         return [
             (_trial, "_POLL", 0.11),  # nearly all that happens here is announced
             (process, "_spawn", relayed("spawn")),
-            (stubs, "open_puppets", relayed("open_puppets")),
+            (stubs, "open_stubs", relayed("open_stubs")),
             *((m, "is_running", relayed("is_running")) for m in judges if hasattr(m, "is_running")),
         ]
 
     def _clock(self):
         return trio.testing.MockClock(autojump_threshold=0)
 
-    async def _main(self, bench):
+    async def _main(self, harness):
         async with trio.open_nursery() as kernel:
             self.network = SimulatedNetwork(self.dice.random(), self._judge_hangup)
             self.processes = SimulatedProcesses(self.dice.random(), kernel)
-            await self._play(bench)
+            await self._play(harness)
             kernel.cancel_scope.cancel()
 
     def _judge_hangup(self, sock, seconds):

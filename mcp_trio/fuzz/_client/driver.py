@@ -13,7 +13,7 @@ from ..._os.streams import BROKEN
 from ..._text import excerpt
 from ..._transports.channel import LineChannel, Outbox
 from ..._wire import codec
-from .._outside import CannotFuzzError, Held, View, command_target
+from .._outside import CannotFuzzError, ProcessView, SubjectProcess, command_target
 
 VERSION = 1
 
@@ -23,6 +23,8 @@ _OUTCOMES = ("ok", "error", "cancelled")
 
 @attrs.define(eq=False)
 class Order:
+    """An operation that we have told the driver to perform, and its outcome."""
+
     id: int
     op: str
     on_outcome: Callable[["Order"], object]
@@ -37,7 +39,9 @@ class Order:
 
 
 class Driver(abc.ABC):
-    view: View | None = None
+    """Our handle on a driver: it sends orders, and matches the reports to them."""
+
+    view: ProcessView | None = None
     in_process = False
 
     def __init__(self) -> None:
@@ -58,7 +62,7 @@ class Driver(abc.ABC):
         """Kill the client's process, which may be below a launcher; only where there is a view."""
         assert self.view is not None
         pid = self.greeting.get("pid")
-        below = (View(p.pid, kept=False) for p in self.view.processes() if p.pid == pid)
+        below = (ProcessView(p.pid, kept=False) for p in self.view.processes() if p.pid == pid)
         next(below, self.view).signal("SIGKILL")
 
     def order(self, op: str, on_outcome: Callable[[Order], object], **fields: Any) -> Order:
@@ -89,18 +93,20 @@ class Driver(abc.ABC):
 
 
 class ProgramDriver(Driver):
-    def __init__(self, held: Held) -> None:
+    """A driver that is a program of its own, spoken to on its stdin and stdout."""
+
+    def __init__(self, process: SubjectProcess) -> None:
         super().__init__()
-        self.view = held.view
-        self._held = held
-        self._channel = LineChannel(held.child, codec.MAX_MESSAGE_SIZE)
+        self.view = process.view
+        self._process = process
+        self._channel = LineChannel(process.child, codec.MAX_MESSAGE_SIZE)
         self._outbox = Outbox(self._channel)
         self._greeted = trio.Event()
         self._tasks = trio.CancelScope()
 
     @classmethod
     async def start(cls, command: tuple[str, ...], nursery: trio.Nursery) -> "ProgramDriver":
-        driver = cls(await Held.start(command_target(command), nursery))
+        driver = cls(await SubjectProcess.start(command_target(command), nursery))
         nursery.start_soon(driver._read)
         nursery.start_soon(driver._write)
         with trio.move_on_after(_START_TIMEOUT):
@@ -129,7 +135,7 @@ class ProgramDriver(Driver):
     async def stop(self) -> None:
         self.on_end = lambda: None
         self._tasks.cancel()
-        await self._held.stop()
+        await self._process.stop()
 
     async def _write(self) -> None:
         with self._tasks, suppress(*BROKEN):
@@ -147,6 +153,6 @@ class ProgramDriver(Driver):
                         self.take(report)
                     if self.greeting:
                         self._greeted.set()
-        self.ended = self._held.last_words()
+        self.ended = self._process.describe_exit()
         self._greeted.set()
         self.on_end()

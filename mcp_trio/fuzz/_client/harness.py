@@ -10,20 +10,22 @@ from ..._text import excerpt
 from ..._wire import revisions
 from ...testing._faulty.listeners import TRANSPORTS
 from ...testing._wires import Network
-from .._harness import Bench, Leftovers
+from .._harness import Harness, LeakChecks
 from .._outside import CannotFuzzError
 from .._scenario import Scenario, Step
-from .._trial import Breach, Check, Trial
+from .._trial import Check, Trial, Violation
 from .driver import Driver
-from .smoke import tour
-from .steps import ACTIONS, Stage, finish, perform
+from .smoke import smoke_scenarios
+from .steps import ACTIONS, ClientTrial, finish, perform
 
-_WARM_UP_PATIENCE = 20
+_WARM_UP_TIMEOUT = 20
 _TIME_TO_REST = 1
 _POLL = 0.01
 
 
-class ClientBench(Bench):
+class ClientHarness(Harness):
+    """The harness for a client, which it steers through a driver against fake servers."""
+
     actions = ACTIONS
 
     def __init__(
@@ -61,10 +63,10 @@ class ClientBench(Bench):
         if not offered:
             self.unchecked.append("it offers no wanted transport and protocol")
         for transport, protocol in offered:
-            trial = Trial(Scenario(transport, protocol, [Step("call")]), _WARM_UP_PATIENCE)
+            trial = Trial(Scenario(transport, protocol, [Step("call")]), _WARM_UP_TIMEOUT)
             try:
                 await self._play(trial, lambda invariant, check: None, warm_up=True)
-            except Breach:
+            except Violation:
                 reason = "\n    ".join(trial.evidence)
                 self.unchecked.append(f"{transport} {protocol}: a plain call fails: {reason}")
             else:
@@ -76,7 +78,7 @@ class ClientBench(Bench):
             self.unchecked.append("subscriptions: the driver has no listen")
 
     def opening(self, seed: int) -> list[Scenario]:
-        return tour(self.settings, seed)
+        return smoke_scenarios(self.settings, seed)
 
     async def restart(self) -> None:
         if (driver := self._driver) is not None:
@@ -91,38 +93,38 @@ class ClientBench(Bench):
         self._driver = driver = self._driver or await self._start_driver(self.nursery)
         trial.in_process = driver.in_process
         driver.orders.clear()
-        leftovers = Leftovers.of(driver.view)
+        leaks = LeakChecks.of(driver.view)
         try:
             async with open_scope() as nursery:
-                stage = Stage(trial, driver, nursery, self._network, leftovers, self.teardown_limit)
-                driver.on_end = stage.note_driver_ended
+                run = ClientTrial(trial, driver, nursery, self._network, leaks, self.teardown_limit)
+                driver.on_end = run.note_driver_ended
                 try:
-                    await trial.play(partial(perform, stage))
+                    await trial.play(partial(perform, run))
                     if warm_up:  # what closing gets wrong is for the trials to find
                         trial.ignore_all()
-                    await finish(stage)
-                    if not stage.is_over:
-                        leftovers.expect_released(growth)
+                    await finish(run)
+                    if not run.is_over:
+                        leaks.expect_released(growth)
                         await trial.settle()
                 finally:
                     driver.on_end = lambda: None
                     for order in driver.orders.values():
                         order.on_outcome = lambda order: None
-        except Breach:
-            await self._tidy(driver, leftovers)
+        except Violation:
+            await self._tidy(driver, leaks)
             raise
-        if stage.host_killed:
+        if run.host_killed:
             await self.restart()
         elif trial.tainted or warm_up:
-            await self._tidy(driver, leftovers)
+            await self._tidy(driver, leaks)
 
-    async def _tidy(self, driver: Driver, leftovers: Leftovers) -> None:
+    async def _tidy(self, driver: Driver, leaks: LeakChecks) -> None:
         """Our servers are gone now. Keep the driver if it comes to rest, as that is quicker."""
         for order in list(driver.orders.values()):
             if order.outcome is None and order.op in ("call", "listen"):
                 driver.send({"op": "cancel", "target": order.id})
         driver.order("abort", lambda order: None, watch=[])
-        baseline = leftovers.baseline
+        baseline = leaks.baseline
         with trio.move_on_after(_TIME_TO_REST):
             while not driver.ended:
                 await trio.sleep(_POLL)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from .._outside import is_running
-from .trial import Life, Stage
+from .trial import ClientTrial, Pair
 
 _OWN_CONNECTION = ("websocket", "tcp", "unix")
 
@@ -12,45 +12,47 @@ def still_running(pids: Iterable[int]) -> list[str]:
     return [f"process {pid} still runs" for pid in pids if is_running(pid)]
 
 
-def expect_released(stage: Stage, life: Life, reaping: str) -> None:
+def expect_released(run: ClientTrial, pair: Pair, reaping: str) -> None:
     """``reaping`` is the invariant that a server's process breaks by staying."""
-    trial, brain = stage.trial, life.brain
-    for wire in brain.wires:
+    trial, fake = run.trial, pair.fake
+    for wire in fake.wires:
         wire.resume_reading()
-    trial.expect("close-ends-calls", lambda: stage.pending(call.order for call in life.calls))
-    if stage.transport != "stdio":
-        trial.expect("close-ends-requests", lambda: [f"{w} is open" for w in brain.in_flight()])
-        if stage.transport in _OWN_CONNECTION:  # no pool explains it
+    trial.expect("close-ends-calls", lambda: run.pending(call.order for call in pair.calls))
+    if run.transport != "stdio":
+        trial.expect("close-ends-requests", lambda: [f"{w} is open" for w in fake.in_flight()])
+        if run.transport in _OWN_CONNECTION:  # no pool explains it
             trial.expect(
                 "sockets-closed",
-                lambda: ["the connection is open" for w in brain.wires if w.is_open],
+                lambda: ["the connection is open" for w in fake.wires if w.is_open],
             )
         return
-    if life.closing is None:
+    if pair.closing is None:
         # A client may report a failure while it still stops the server, but it must have begun.
         trial.expect(
-            reaping, lambda: _untold(life) if still_running(life.pids) else _unreaped(stage, life)
+            reaping, lambda: _untold(pair) if still_running(pair.pids) else _unreaped(run, pair)
         )
-        trial.expect(reaping, lambda: still_running(life.pids), stage.time_to_tear_down(reaping))
-    trial.expect(reaping, lambda: still_running(life.pids) or _unreaped(stage, life))
+        trial.expect(reaping, lambda: still_running(pair.pids), run.time_to_tear_down(reaping))
+    trial.expect(reaping, lambda: still_running(pair.pids) or _unreaped(run, pair))
     trial.expect(
         "descendants-reaped",
-        lambda: [f"{line}, without its server" for line in still_running(brain.descendants)],
+        lambda: [f"{line}, without its server" for line in still_running(fake.descendants)],
     )
 
 
-def _untold(life: Life) -> list[str]:
-    running = still_running(body.pid for body in life.brain.bodies if not body.told_to_stop)
+def _untold(pair: Pair) -> list[str]:
+    running = still_running(
+        process.pid for process in pair.fake.processes if not process.told_to_stop
+    )
     return [f"{line}, with its input open and no signal" for line in running]
 
 
-def _unreaped(stage: Stage, life: Life) -> list[str]:
+def _unreaped(run: ClientTrial, pair: Pair) -> list[str]:
     """Zombies, and a server that is too young to have reported to us."""
-    if (baseline := stage.leftovers.baseline) is None or stage.is_over:
+    if (baseline := run.leaks.baseline) is None or run.is_over:
         return []
     return [
         str(process)
         for process in baseline.new_processes()
-        if process.pid not in life.brain.descendants
-        and (process.pid in life.pids or life.mark in process.command)
+        if process.pid not in pair.fake.descendants
+        and (process.pid in pair.pids or pair.mark in process.command)
     ]

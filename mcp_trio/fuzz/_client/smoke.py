@@ -12,7 +12,7 @@ _STOPS_IN_A_SCENARIO = 3
 _CONNECTING = ("connect", "retry", "reject_handshake", "hang_handshake", "crash_in_handshake")
 
 
-def tour(settings: Sequence[tuple[str, str]], seed: int) -> list[Scenario]:
+def smoke_scenarios(settings: Sequence[tuple[str, str]], seed: int) -> list[Scenario]:
     """Each setting gets every step, and each transport every variant."""
     shuffler = random.Random(seed)
     stops: dict[tuple[str, str], list[Step]] = {setting: [] for setting in settings}

@@ -5,21 +5,21 @@ from functools import partial
 
 from .._scenario import Action, Step
 from . import faults, lifetime, requests
-from .trial import Life, Stage
+from .trial import ClientTrial, Pair
 
-__all__ = ["ACTIONS", "Stage", "finish", "perform"]
+__all__ = ["ACTIONS", "ClientTrial", "finish", "perform"]
 
 _STDIO, _SESSIONS = ("stdio",), ("http", "sse")
 
 #: Each returns whether it applied.
-_Own = Callable[[Stage, int], Awaitable[bool]]
-_OnClient = Callable[[Stage, Life, int], Awaitable[bool]]
+_Own = Callable[[ClientTrial, int], Awaitable[bool]]
+_OnClient = Callable[[ClientTrial, Pair, int], Awaitable[bool]]
 
 
 def _connected(step: _OnClient) -> _Own:
-    async def connect_first(stage: Stage, choice: int) -> bool:
-        life = await lifetime.connected(stage)
-        return not life.is_over and await step(stage, life, choice)
+    async def connect_first(run: ClientTrial, choice: int) -> bool:
+        pair = await lifetime.connected(run)
+        return not pair.is_over and await step(run, pair, choice)
 
     return connect_first
 
@@ -27,11 +27,11 @@ def _connected(step: _OnClient) -> _Own:
 def _served(step: _OnClient) -> _Own:
     """A fault needs a server. If the last one has gone for good, begin with a new client."""
 
-    async def revive_first(stage: Stage, choice: int) -> bool:
-        life = stage.current
-        if life and not life.sound and stage.transport != "http" and not life.is_served:
-            await lifetime.connect(stage, 0, fault=None)
-        return not stage.is_over and await _connected(step)(stage, choice)
+    async def revive_first(run: ClientTrial, choice: int) -> bool:
+        pair = run.current
+        if pair and not pair.sound and run.transport != "http" and not pair.is_served:
+            await lifetime.connect(run, 0, fault=None)
+        return not run.is_over and await _connected(step)(run, choice)
 
     return revive_first
 
@@ -68,12 +68,12 @@ _STEPS: dict[str, tuple[_Own, Action]] = {
 ACTIONS = {name: action for name, (_, action) in _STEPS.items()}
 
 
-async def perform(stage: Stage, step: Step) -> bool:
-    return not stage.is_over and await _STEPS[step.action][0](stage, step.choice)
+async def perform(run: ClientTrial, step: Step) -> bool:
+    return not run.is_over and await _STEPS[step.action][0](run, step.choice)
 
 
-async def finish(stage: Stage) -> None:
-    if not stage.is_over:
-        await lifetime.end(stage, 0, op="close")
-    await stage.trial.settle()
-    stage.trial.check("stays-up", [] if stage.host_killed else stage.driver.ended)
+async def finish(run: ClientTrial) -> None:
+    if not run.is_over:
+        await lifetime.end(run, 0, op="close")
+    await run.trial.settle()
+    run.trial.check("stays-up", [] if run.host_killed else run.driver.ended)

@@ -5,25 +5,27 @@ from collections.abc import Callable, Iterable
 import attrs
 import trio
 
-from ...testing._faulty.fake_server import Brain, Received
+from ...testing._faulty.fake_server import FakeServer, Received
 from ...testing._wires import Network
-from .._harness import Leftovers
+from .._harness import LeakChecks
 from .._trial import Trial
 from .driver import Driver, Order
 
 
 @attrs.define(eq=False)
 class Call:
+    """A request that the client was told to make, with the text that identifies it."""
+
     order: Order
     text: str
     cancelled: bool = False
 
 
 @attrs.define(eq=False)
-class Life:
+class Pair:
     """One client, and the server that it has to itself."""
 
-    brain: Brain
+    fake: FakeServer
     #: Whether the server has done nothing wrong so far.
     sound: bool
     connect: Order = attrs.field(init=False)
@@ -43,26 +45,28 @@ class Life:
 
     @property
     def is_served(self) -> bool:
-        return any(wire.is_open and not wire.half_closed for wire in self.brain.wires)
+        return any(wire.is_open and not wire.half_closed for wire in self.fake.wires)
 
     @property
     def pids(self) -> list[int]:
-        return [body.pid for body in self.brain.bodies]
+        return [process.pid for process in self.fake.processes]
 
     def received(self, call: Call) -> Received | None:
-        found = (r for r in reversed(self.brain.received) if r.text == call.text)
+        found = (r for r in reversed(self.fake.received) if r.text == call.text)
         return next(found, None) if call.order.op == "call" else None
 
 
 @attrs.define(eq=False)
-class Stage:
+class ClientTrial:
+    """The state that the steps of one trial of a client share."""
+
     trial: Trial
     driver: Driver
     nursery: trio.Nursery
     network: Network
-    leftovers: Leftovers
+    leaks: LeakChecks
     teardown_limit: float
-    lives: list[Life] = attrs.Factory(list)
+    pairs: list[Pair] = attrs.Factory(list)
     host_killed: bool = False
     #: Whether the client hangs in a way that is known already, so that no step can follow.
     stuck: bool = False
@@ -76,8 +80,8 @@ class Stage:
         return self.host_killed or self.stuck or bool(self.driver.ended)
 
     @property
-    def current(self) -> Life | None:
-        return self.lives[-1] if self.lives and not self.lives[-1].is_over else None
+    def current(self) -> Pair | None:
+        return self.pairs[-1] if self.pairs and not self.pairs[-1].is_over else None
 
     def order(
         self, op: str, then: Callable[[Order], object] | None = None, **fields: object
@@ -102,10 +106,10 @@ class Stage:
         return [f"{o} has no outcome" for o in orders if o.outcome is None and not self.is_over]
 
     def time_to_tear_down(self, invariant: str) -> float:
-        """Seconds to allow beyond patience. A hang that is known is not waited out again."""
+        """Seconds to allow beyond the timeout. A hang that is known is not waited out again."""
         if invariant not in self.trial.ignored:
             # To cut a ladder of signals short would hide what goes wrong at its end.
             limit = self.teardown_limit
             return limit if self.transport == "stdio" else self.trial.allowance(limit)
         ladder = 5 if (invariant, self.transport) == ("teardown-time", "stdio") else 0.25
-        return min(self.teardown_limit, ladder * self.trial.patience)
+        return min(self.teardown_limit, ladder * self.trial.timeout)

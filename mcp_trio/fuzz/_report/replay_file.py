@@ -28,6 +28,8 @@ _MAX_SECONDS = 10**9
 
 @attrs.frozen
 class Saved:
+    """The contents of a replay file."""
+
     side: str
     #: Keyword arguments of the subject.
     subject: dict[str, Any]
@@ -35,7 +37,7 @@ class Saved:
     invariant: str
     #: Invariants that were passed over, and would otherwise end the run first.
     ignored: list[str]
-    patience: float
+    timeout: float
     teardown_limit: float
     minimal: bool
     #: Whether the server was running already, and its process was watched.
@@ -47,7 +49,7 @@ def save(
     finding: Finding,
     subject: Subject,
     ignored: list[str],
-    patience: float,
+    timeout: float,
     teardown_limit: float,
 ) -> None:
     described: dict[str, Any] = {"command": subject.command}
@@ -62,7 +64,7 @@ def save(
         "side": "server" if isinstance(subject, ServerSubject) else "client",
         "subject": described,
         "ignored": ignored,
-        "patience": patience,
+        "patience": timeout,
         "teardown_limit": teardown_limit,
         **{key: value for key, value in found.items() if key not in ("file", "replay")},
     }

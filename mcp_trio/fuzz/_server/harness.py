@@ -12,11 +12,18 @@ from ..._text import excerpt, public_url
 from ..._wire import headers as mcp_headers
 from ..._wire.jsonrpc import Json
 from ..._wire.revisions import STATELESS
-from .._harness import Bench, Leftovers
+from .._harness import Harness, LeakChecks
 from .._invariants import GROWTH, INVARIANTS
-from .._outside import CannotFuzzError, Held, SubjectLostError, View, command_target, is_running
+from .._outside import (
+    CannotFuzzError,
+    ProcessView,
+    SubjectLostError,
+    SubjectProcess,
+    command_target,
+    is_running,
+)
 from .._scenario import Scenario, Step
-from .._trial import Breach, Check, Trial
+from .._trial import Check, Trial, Violation
 from .raw_client import RawClient, Sent
 from .raw_duplex import Address, SocketClient, StdioClient
 from .raw_http import HttpClient
@@ -24,16 +31,18 @@ from .steps import ACTIONS, ServerSteps
 from .trial import QUICK, ToolCall, slowest
 
 _START_TIMEOUT = 60
-_FIRST_PATIENCE = 5
+_FIRST_TIMEOUT = 5
 _SLOW_CALL = 1.0
 _LONGEST_BLOCKING_CALL = 30
 _DYING = 0.2
-_TOUR_LEG = 3
+_ENDINGS_IN_A_SCENARIO = 3
 _SIGNS_OF_DEATH = {"keeps-answering", "stays-up", "session-ends"}
 _TRANSPORTS = {"http": "http", "https": "http", "ws": "websocket", "wss": "websocket"}
 
 
-class ServerBench(Bench):
+class ServerHarness(Harness):
+    """The harness for a server, which it starts if it has a command, and connects to."""
+
     actions = ACTIONS
 
     def __init__(
@@ -52,10 +61,10 @@ class ServerBench(Bench):
         self.transport = _TRANSPORTS.get(scheme, scheme)
         self._command = command
         self._address = address
-        self._view = View(pid, kept=False) if pid else None
+        self._view = ProcessView(pid, kept=False) if pid else None
         self._calls = calls
         self._protocols = protocols
-        self._held: Held | None = None
+        self._process: SubjectProcess | None = None
         self._start_allowance: float = _START_TIMEOUT if address is None else 0
         self._may_be_lost = False
         self._param_headers: dict[str, mcp_headers.ParamHeaders] = {}
@@ -80,7 +89,7 @@ class ServerBench(Bench):
             self.unchecked.append("cancelling a running tool: --call one that takes about 0.3 s")
 
     async def _try_out(self, protocol: str) -> None:
-        trial = Trial(Scenario(self.transport, protocol, []), _FIRST_PATIENCE)
+        trial = Trial(Scenario(self.transport, protocol, []), _FIRST_TIMEOUT)
         trial.ignored = INVARIANTS.keys() - {"keeps-answering", "stays-up"}
         try:
             async with self._open_steps(trial) as steps:
@@ -96,13 +105,13 @@ class ServerBench(Bench):
                     self.settings.append((self.transport, client.protocol))
                 await client.leave()
                 if isinstance(client, StdioClient):  # so that it may remove a lock file
-                    await trial.until(lambda: client.held.child.returncode is not None, 1)
-        except Breach:
+                    await trial.until(lambda: client.process.child.returncode is not None, 1)
+        except Violation:
             self.unchecked.append(f"protocol {protocol}: {'; '.join(trial.evidence)}")
 
     async def _warm_up(self, trial: Trial, client: RawClient) -> None:
         listing = await client.request("tools/list", {})
-        await trial.until(lambda: listing.is_over or client.trouble, _FIRST_PATIENCE)
+        await trial.until(lambda: listing.is_over or client.trouble, _FIRST_TIMEOUT)
         names = []
         with suppress(AttributeError, KeyError, TypeError):
             for tool in listing.response.outcome["tools"]:  # type: ignore[union-attr,index]
@@ -124,49 +133,53 @@ class ServerBench(Bench):
         """Every way to end a connection, with a stream open and a call running."""
         if self._address is None:
             return []  # each would cost a start, and the few that there are come soon anyway
-        shuffler, tour = random.Random(seed), []
+        shuffler, scenarios = random.Random(seed), []
         busy = [Step("listen"), Step("call", slowest(self._calls))]
         for setting in self.settings:
             endings = [Step(name) for name, a in ACTIONS.items() if a.ends and a.applies(*setting)]
             shuffler.shuffle(endings)
-            for i in range(0, len(endings), _TOUR_LEG):
-                steps = [step for end in endings[i : i + _TOUR_LEG] for step in (*busy, end)]
-                tour.append(Scenario(*setting, steps))
-        shuffler.shuffle(tour)
-        return tour
+            for i in range(0, len(endings), _ENDINGS_IN_A_SCENARIO):
+                steps = [
+                    step for end in endings[i : i + _ENDINGS_IN_A_SCENARIO] for step in (*busy, end)
+                ]
+                scenarios.append(Scenario(*setting, steps))
+        shuffler.shuffle(scenarios)
+        return scenarios
 
     async def restart(self) -> None:
-        if (held := self._held) is not None:
-            self._held = None
-            await held.stop()
+        if (process := self._process) is not None:
+            self._process = None
+            await process.stop()
 
     async def _start_listening(self, address: Address) -> None:
         with suppress(*BROKEN):
             (await address.dial()).close()
             raise CannotFuzzError(f"something listens at {public_url(address.url)} already")
-        self._held = held = await Held.start(command_target(self._command), self.nursery)
-        self._view = held.view
-        self.nursery.start_soon(_discard_output, held)
+        self._process = process = await SubjectProcess.start(
+            command_target(self._command), self.nursery
+        )
+        self._view = process.view
+        self.nursery.start_soon(_discard_output, process)
         with trio.move_on_after(_START_TIMEOUT):
-            while held.child.returncode is None:
+            while process.child.returncode is None:
                 with suppress(*BROKEN):
                     return (await address.dial()).close()
                 await trio.sleep(0.02)
-        details = "".join(f"\n  {line}" for line in held.last_words())
+        details = "".join(f"\n  {line}" for line in process.describe_exit())
         raise CannotFuzzError(f"the server did not listen at {public_url(address.url)}{details}")
 
     @asynccontextmanager
     async def _open_steps(self, trial: Trial) -> AsyncIterator[ServerSteps]:
         address = self._address
-        if self._held is not None and self._held.child.returncode is not None:
+        if self._process is not None and self._process.child.returncode is not None:
             await self.restart()
-        if address and self._command and self._held is None:
+        if address and self._command and self._process is None:
             await self._start_listening(address)
 
         async def new_client(label: str) -> RawClient:
             if address is None:
-                held = await Held.start(command_target(self._command), nursery)
-                return StdioClient(trial, nursery, label, held)
+                process = await SubjectProcess.start(command_target(self._command), nursery)
+                return StdioClient(trial, nursery, label, process)
             if self.transport == "http":
                 return HttpClient(trial, nursery, label, address, self._param_headers)
             return SocketClient(trial, nursery, label, address)
@@ -187,15 +200,15 @@ class ServerBench(Bench):
             await self._check_not_lost()
         try:
             async with self._open_steps(trial) as steps:
-                leftovers = Leftovers.of(self._view)
+                leaks = LeakChecks.of(self._view)
                 await trial.play(steps.perform)
                 await steps.finish()
                 if self._view is not None:
                     trial.check("stays-up", self._death())
-                    growth("descendants-reaped", leftovers.processes)
-                    leftovers.expect_released(growth)
+                    growth("descendants-reaped", leaks.processes)
+                    leaks.expect_released(growth)
                 await trial.settle()
-        except Breach:
+        except Violation:
             if trial.broken in _SIGNS_OF_DEATH and self._view is not None:
                 await self._blame_death(trial)
             if trial.broken not in GROWTH:  # a baseline allows for those
@@ -207,7 +220,7 @@ class ServerBench(Bench):
     async def _blame_death(self, trial: Trial) -> None:
         """A death explains whatever else went wrong, but its sockets may close first."""
         with trio.move_on_after(_DYING):
-            while not self._death() or (self._held and self._held.child.returncode is None):  # noqa: ASYNC110
+            while not self._death() or (self._process and self._process.child.returncode is None):  # noqa: ASYNC110
                 await trio.sleep(0.01)
         if death := self._death():
             trial.retract()
@@ -219,12 +232,12 @@ class ServerBench(Bench):
 
     async def _check_not_lost(self) -> None:
         self._may_be_lost = False
-        trial = Trial(Scenario(*self.settings[0], []), _FIRST_PATIENCE)
+        trial = Trial(Scenario(*self.settings[0], []), _FIRST_TIMEOUT)
         trial.ignored = INVARIANTS.keys() - {"keeps-answering"}
         try:
             async with self._open_steps(trial) as steps:
                 await (await steps.connect()).leave()
-        except Breach:
+        except Violation:
             raise SubjectLostError(
                 f"the server is lost ({'; '.join(trial.evidence)}); give its command instead,"
                 " so that it can be restarted"
@@ -233,7 +246,11 @@ class ServerBench(Bench):
     def _death(self) -> list[str]:
         if self._view is None or is_running(self._view.pid):
             return []
-        return self._held.last_words() if self._held else [f"process {self._view.pid} has exited"]
+        return (
+            self._process.describe_exit()
+            if self._process
+            else [f"process {self._view.pid} has exited"]
+        )
 
 
 def _offers(greeting: Sent, protocol: str) -> bool:
@@ -265,7 +282,7 @@ async def _measure(trial: Trial, client: RawClient, call: ToolCall) -> Sent:
     return sent
 
 
-async def _discard_output(held: Held) -> None:
+async def _discard_output(process: SubjectProcess) -> None:
     with suppress(*BROKEN):
-        while await held.child.receive_some():
+        while await process.child.receive_some():
             pass

@@ -27,6 +27,8 @@ Outgoing = Request | Notification | Response
 
 @attrs.define(eq=False)
 class Sent:
+    """A request that a raw client has sent, and what has come of it so far."""
+
     request: Request
     #: Seconds that it takes when all is well; None if it may never end.
     duration: float | None

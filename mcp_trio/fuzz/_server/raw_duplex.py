@@ -11,7 +11,7 @@ from ..._os.streams import BROKEN
 from ..._wire import jsonrpc
 from ...testing._framing import Lines, WebSocketFrames
 from ...testing._wires import Ends, Network, Wire, share_of
-from .._outside import Held
+from .._outside import SubjectProcess
 from .._trial import Trial
 from .raw_client import Outgoing, RawClient, Sent
 
@@ -21,6 +21,8 @@ _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 
 @attrs.frozen
 class Address:
+    """The URL of a server, with the headers to send and the network to dial it on."""
+
     url: str
     headers: dict[str, str]
     network: Network
@@ -51,6 +53,8 @@ class Address:
 
 
 class DuplexClient(RawClient):
+    """A raw client whose messages all share one byte stream."""
+
     _framing = Lines()
 
     def _adopt(self, wire: Wire, framing: Lines) -> None:
@@ -79,6 +83,8 @@ class DuplexClient(RawClient):
 
 
 class SocketClient(DuplexClient):
+    """A raw client on TCP, a Unix socket or a WebSocket."""
+
     def __init__(self, trial: Trial, nursery: trio.Nursery, label: str, address: Address) -> None:
         super().__init__(trial, nursery, label)
         self._address = address
@@ -107,12 +113,16 @@ class SocketClient(DuplexClient):
 
 
 class StdioClient(DuplexClient):
-    def __init__(self, trial: Trial, nursery: trio.Nursery, label: str, held: Held) -> None:
+    """A raw client on the pipes of a server's process."""
+
+    def __init__(
+        self, trial: Trial, nursery: trio.Nursery, label: str, process: SubjectProcess
+    ) -> None:
         super().__init__(trial, nursery, label)
-        self.held = held
+        self.process = process
 
     async def open(self) -> None:
-        child = self.held.child
+        child = self.process.child
         self.note("server", f"runs as process {child.pid}")
         ends = Ends(child.close_stdin, child.close_stdin, child.close_stdin)
         self._adopt(Wire(child, ends, self._nursery), Lines())

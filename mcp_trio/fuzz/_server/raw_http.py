@@ -21,6 +21,8 @@ _COME_BACK_LATER = (429, 503)
 
 @attrs.define(eq=False)
 class Exchange:
+    """One HTTP request and its response."""
+
     what: str
     wire: Wire | None = None
     status: int | None = None
@@ -28,6 +30,8 @@ class Exchange:
 
 
 class HttpClient(RawClient):
+    """A raw client on Streamable HTTP."""
+
     is_ordered = False
 
     def __init__(
@@ -159,5 +163,5 @@ class HttpClient(RawClient):
         if self.session is not None and self.deletion is None:
             self.note("client", "deletes the session")
             deletion = await self.delete()
-            await self.trial.until(lambda: deletion.ended, self.trial.patience)
+            await self.trial.until(lambda: deletion.ended, self.trial.timeout)
         self.end(Wire.close, "closes its connections")

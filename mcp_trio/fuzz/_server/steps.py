@@ -11,7 +11,7 @@ from .._scenario import Action, Step
 from .raw_client import RawClient, Sent
 from .raw_duplex import StdioClient
 from .raw_http import HttpClient
-from .trial import QUICK, ToolCall, Visits, slowest
+from .trial import QUICK, ServerTrial, ToolCall, slowest
 
 __all__ = ["ACTIONS", "MAX_CALLS", "ServerSteps", "ToolCall"]
 
@@ -47,12 +47,16 @@ ACTIONS = {
 }
 
 
-class ServerSteps(Visits):
+class ServerSteps(ServerTrial):
+    """A trial of a server, with a method for each kind of step."""
+
     async def perform(self, step: Step) -> bool:
         client = self._current if self._current and not self._current.left else None
         ending = ACTIONS[step.action].ends or step.action == "stall"
         if client and ending and all(s.request.method != "tools/call" for s in client.running()):
-            await self._keep_vigil()  # unless the point is to end in the middle of a call
+            await (
+                self._wait_out_cancelled_calls()
+            )  # unless the point is to end in the middle of a call
         match step.action:
             case "switch":
                 self._current, self._other = self._other, self._current
@@ -86,15 +90,15 @@ class ServerSteps(Visits):
     async def _kill_host(self, client: RawClient, choice: int) -> bool:
         assert isinstance(client, StdioClient)
         client.end(Wire.drop, "dies: both pipes close")
-        client.held.child.close_stdout()
+        client.process.child.close_stdout()
         self._expect_exit(client)
         return True
 
     async def _terminate(self, client: RawClient, choice: int) -> bool:
         assert isinstance(client, StdioClient)
         client.end(Wire.half_close, "closes stdin and sends SIGTERM")
-        if client.held.child.returncode is None:
-            client.held.view.signal("SIGTERM")
+        if client.process.child.returncode is None:
+            client.process.view.signal("SIGTERM")
         self._expect_exit(client)
         return True
 
@@ -120,7 +124,7 @@ class ServerSteps(Visits):
         return True
 
     async def _listen(self, client: RawClient, choice: int) -> bool:
-        briefly = self._trial.patience / 4
+        briefly = self._trial.timeout / 4
         if client.is_stateless:
             wanted = {"notifications": {"toolsListChanged": True}}
             sent = await client.request("subscriptions/listen", wanted, None)
@@ -149,7 +153,7 @@ class ServerSteps(Visits):
 
     def _watch_for_silence(self, client: RawClient, sent: Sent, barrier: Sent) -> None:
         """Once a later request is answered, the server has read the notice."""
-        slack = self._trial.patience / 10
+        slack = self._trial.timeout / 10
         if sent.duration is not None and sent.duration > QUICK:
             slack = min(slack, sent.duration / 4)
 
@@ -158,7 +162,7 @@ class ServerSteps(Visits):
                 sent.silent_from = trio.current_time() + slack
                 if not sent.is_over and "silent-after-cancel" not in self._trial.ignored:
                     due = sent.began + 1.2 * (sent.duration or 0)
-                    self._vigil_until = max(self._vigil_until, max(due, sent.silent_from) + slack)
+                    self._quiet_until = max(self._quiet_until, max(due, sent.silent_from) + slack)
                 self._trial.checked["silent-after-cancel"] += 1
             return True
 
@@ -229,11 +233,11 @@ class ServerSteps(Visits):
         trial = self._trial
         client.note("client", "deletes the session")
         deletion = await client.delete()
-        await trial.until(lambda: deletion.ended, trial.patience + self._backlog())
+        await trial.until(lambda: deletion.ended, trial.timeout + self._backlog())
         trial.check("keeps-answering", ["no response to DELETE"] * (deletion.status is None))
         if deletion.status is not None and deletion.status < 300:
             late = await client.probe()
-            await trial.until(lambda: late.is_over, trial.patience + self._backlog())
+            await trial.until(lambda: late.is_over, trial.timeout + self._backlog())
             if not late.excused:
                 wrong = [f"{late} got {late.fate} in a deleted session"] * (late.status != 404)
                 trial.check("session-ends", wrong)

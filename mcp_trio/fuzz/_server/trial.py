@@ -20,6 +20,8 @@ _HEAD_START = 0.03  # for a slow call to reach its handler
 
 @attrs.define
 class ToolCall:
+    """A tool call that the user allows the fuzzer to make."""
+
     name: str
     arguments: Json
     #: What it took in a first run; None if that was too long to wait for.
@@ -32,7 +34,9 @@ def slowest(calls: Sequence[ToolCall]) -> int:
     return durations.index(max(durations)) if calls else 0
 
 
-class Visits:
+class ServerTrial:
+    """The clients of one trial of a server, and the answers that they are owed."""
+
     def __init__(
         self,
         trial: Trial,
@@ -52,7 +56,7 @@ class Visits:
         self._current: RawClient | None = None
         self._other: RawClient | None = None
         #: Until when a reply to something cancelled might still come.
-        self._vigil_until = 0.0
+        self._quiet_until = 0.0
 
     async def connect(self) -> RawClient:
         client = await self._open()
@@ -61,7 +65,7 @@ class Visits:
         if not isinstance(outcome, dict):
             client.sound = False
             if client.trouble and isinstance(client, StdioClient):
-                await self._trial.until(lambda: self._has_died(client), self._trial.patience)
+                await self._trial.until(lambda: self._has_died(client), self._trial.timeout)
             if not self._has_died(client) and not (greeting.excused and len(self.clients) > 1):
                 why = f": {client.trouble}" if client.trouble else ""
                 self._trial.fail("keeps-answering", f"{greeting} got {greeting.fate}{why}")
@@ -70,14 +74,14 @@ class Visits:
             client.protocol = str(outcome.get("protocolVersion", client.protocol))
             await client.transmit(Notification("notifications/initialized", {}))
             if isinstance(client, HttpClient) and (notice := client.last_notice):
-                await self._trial.until(lambda: notice.ended, self._trial.patience)
+                await self._trial.until(lambda: notice.ended, self._trial.timeout)
         return client
 
     async def finish(self) -> None:
         """Whoever behaved is still served, and so is a newcomer. Then everybody leaves."""
         trial = self._trial
         if any(not client.left for client in self.clients):
-            await self._keep_vigil()
+            await self._wait_out_cancelled_calls()
         for client in self.clients:
             if client.sound:
                 self._expect_answer(client, await client.probe())
@@ -98,8 +102,8 @@ class Visits:
                 wire.close()
         await trial.settle()
 
-    async def _keep_vigil(self) -> None:
-        await self._trial.until(lambda: False, self._vigil_until - trio.current_time())
+    async def _wait_out_cancelled_calls(self) -> None:
+        await self._trial.until(lambda: False, self._quiet_until - trio.current_time())
 
     async def _open(self) -> RawClient:
         if self._current is not None and not self._current.left:
@@ -108,7 +112,7 @@ class Visits:
             await self._trial.settle()
             for earlier in self.clients:  # a server may hold a lock, so never two at once
                 assert isinstance(earlier, StdioClient)
-                await earlier.held.stop()
+                await earlier.process.stop()
         label = "" if self._is_stdio else f"[{len(self.clients) + 1}] "
         self._current = client = await self._new_client(label)
         self.clients.append(client)
@@ -116,14 +120,14 @@ class Visits:
         return client
 
     async def _await_greeting(self, client: RawClient, greeting: Sent) -> None:
-        seconds = self._trial.patience + self._start_allowance + self._backlog()
+        seconds = self._trial.timeout + self._start_allowance + self._backlog()
         await self._trial.until(lambda: greeting.is_over or client.trouble, seconds)
 
     async def _leave(self, client: RawClient) -> None:
         for wire in client.wires:
             wire.resume_reading()
         if isinstance(client, StdioClient) and client.sound:
-            self._trial.check("stays-up", client.held.last_words() * self._has_died(client))
+            self._trial.check("stays-up", client.process.describe_exit() * self._has_died(client))
         await client.leave()
         self._expect_exit(client)
 
@@ -133,16 +137,16 @@ class Visits:
         return 1.5 * sum(each.duration or 0 for each in sent if not each.is_over)
 
     def _has_died(self, client: RawClient) -> bool:
-        """If so, that is the breach, and not the silence that follows."""
-        if not isinstance(client, StdioClient) or client.held.child.returncode is None:
+        """If so, that is the violation, and not the silence that follows."""
+        if not isinstance(client, StdioClient) or client.process.child.returncode is None:
             return False
-        self._trial.fail("stays-up", *client.held.last_words())
+        self._trial.fail("stays-up", *client.process.describe_exit())
         return True
 
     def _expect_exit(self, client: RawClient) -> None:
         if not isinstance(client, StdioClient):
             return
-        trial, child, view = self._trial, client.held.child, client.held.view
+        trial, child, view = self._trial, client.process.child, client.process.view
         began = trio.current_time()
 
         def still_running() -> Iterator[str]:
@@ -154,12 +158,12 @@ class Visits:
         if not client.sent[1].is_over:
             extra_time += self._start_allowance
         known = "exits-at-eof" in trial.ignored
-        trial.expect("exits-at-eof", still_running, trial.patience / 2 if known else extra_time)
+        trial.expect("exits-at-eof", still_running, trial.timeout / 2 if known else extra_time)
         trial.expect(
             "descendants-reaped",
             lambda: [] if child.returncode is None else (f"left: {p}" for p in view.processes()),
             # A launcher may end at a signal, before the server that it started has read to the end.
-            0 if trial.hurried or "descendants-reaped" in trial.ignored else trial.patience,
+            0 if trial.hurried or "descendants-reaped" in trial.ignored else trial.timeout,
         )
 
     def _expect_answer(self, client: RawClient, sent: Sent) -> None:

@@ -43,6 +43,8 @@ def _exists(pid: int) -> bool:
 
 
 class Driver:
+    """The interpreter of the fuzzer's orders, which holds at most one open client."""
+
     client: mcp_trio.Client
 
     def __init__(self, nursery: trio.Nursery, report: Callable[[Json], object]) -> None:

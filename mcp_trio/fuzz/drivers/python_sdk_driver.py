@@ -58,6 +58,8 @@ def _report(report: Json) -> None:
 
 
 class Driver:
+    """The interpreter of the fuzzer's orders, which holds at most one open client."""
+
     client: Any
 
     def __init__(self, nursery: trio.Nursery) -> None:

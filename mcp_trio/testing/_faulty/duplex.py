@@ -4,10 +4,12 @@ from contextlib import suppress
 
 from .._framing import Lines
 from .._wires import Wire, share_of
-from .fake_server import Brain, Route
+from .fake_server import FakeServer, Route
 
 
 class _Connection(Route):
+    """The route back over a connection that carries all of a client's messages."""
+
     def __init__(self, wire: Wire, framing: Lines) -> None:
         self.wire = self.client = wire
         self._framing = framing
@@ -16,10 +18,10 @@ class _Connection(Route):
         self.wire.write(share_of(self._framing.frame(frame), share))
 
 
-async def serve_duplex(brain: Brain, wire: Wire, framing: Lines) -> None:
+async def serve_duplex(fake: FakeServer, wire: Wire, framing: Lines) -> None:
     """Return once input has ended."""
     route = _Connection(wire, framing)
     with suppress(ValueError):
         while not framing.said_goodbye and (data := await wire.read()):
             for frame in framing.feed(data):
-                brain.take(frame, route)
+                fake.take(frame, route)

@@ -43,11 +43,11 @@ class Route(abc.ABC):
         """Commit to a response whose end comes later."""
 
 
-class Body(abc.ABC):
+class ServerProcess(abc.ABC):
     """The process of a stdio server."""
 
     #: 1 to ignore the end of its input; 2 to ignore SIGINT and SIGTERM too.
-    stubbornness = 0
+    ignore_level = 0
     pid = 0
     has_descendants = False
     #: Whether it has yet to do what it was told.
@@ -65,14 +65,16 @@ class Body(abc.ABC):
     def leave_descendant(self, *, detached: bool) -> None:
         """Start a process that holds our stdout, and outlives us."""
 
-    def be_stubborn(self, level: int) -> None:
-        self.stubbornness = max(level, self.stubbornness)
+    def ignore_shutdown(self, level: int) -> None:
+        self.ignore_level = max(level, self.ignore_level)
         if level > 1:
             self.ignore_signals()
 
 
 @attrs.define(eq=False)
 class Received:
+    """A request that the fake server has received, and whether it is still in flight."""
+
     request: Request
     route: Route
     answered: bool = False
@@ -100,7 +102,9 @@ class Received:
         return excerpt(f"{self.request.method} (id {self.request.id!r})")
 
 
-class Brain:
+class FakeServer:
+    """A server on any transport that records each request, and answers as it is told to."""
+
     def __init__(self, note: Callable[[str], object] = lambda text: None) -> None:
         self.note = note
         self.received: deque[Received] = deque(maxlen=_REMEMBERED)
@@ -108,7 +112,7 @@ class Brain:
         #: HTTP requests of any kind that have begun and not ended, each with a description.
         self.exchanges: dict[Route, str] = {}
         self.sessions: set[str] = set()
-        self.bodies: list[Body] = []
+        self.processes: list[ServerProcess] = []
         self.descendants: list[int] = []
         #: Cancel notices that came before their request, as they may on HTTP.
         self._early: deque[tuple[object, object]] = deque(maxlen=_REMEMBERED)
@@ -116,7 +120,7 @@ class Brain:
         self.stalled = False
         #: Gets each request first, and returns true if it has dealt with it.
         self.intercept: Callable[[Received], bool] = lambda received: False
-        self.on_body: Callable[[Body], object] = lambda body: None
+        self.on_process: Callable[[ServerProcess], object] = lambda process: None
 
     def take(self, frame: bytes, route: Route) -> bool:
         """Return whether it is a request."""

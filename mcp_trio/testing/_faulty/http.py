@@ -9,16 +9,18 @@ from ..._text import excerpt
 from ..._wire import codec, jsonrpc, sse
 from ..._wire.headers import SESSION_ID
 from .._wires import Wire, share_of
-from .fake_server import Brain, Route
+from .fake_server import FakeServer, Route
 
 
 class _Response(Route):
+    """The route back through the response to one HTTP request."""
+
     is_exchange = True
 
-    def __init__(self, brain: Brain, wire: Wire, session: str | None) -> None:
+    def __init__(self, fake: FakeServer, wire: Wire, session: str | None) -> None:
         self.wire, self.client = wire, session
         self.headers = ""
-        self._brain = brain
+        self._fake = fake
         self._streaming = self._ended = False
 
     @property
@@ -52,7 +54,7 @@ class _Response(Route):
             self.wire.write(share_of(data, share))
             if last and share >= 1:
                 self._ended = True
-                self._brain.exchanges.pop(self, None)
+                self._fake.exchanges.pop(self, None)
 
 
 class _LegacyStream(Route):
@@ -77,9 +79,11 @@ def _is_initialize(body: bytes) -> bool:
     return False
 
 
-class HttpFront:
-    def __init__(self, brain: Brain) -> None:
-        self._brain = brain
+class HttpListener:
+    """The HTTP endpoints of a fake server."""
+
+    def __init__(self, fake: FakeServer) -> None:
+        self._fake = fake
         self._legacy: dict[str, _LegacyStream] = {}
 
     async def serve(self, wire: Wire) -> None:
@@ -104,58 +108,58 @@ class HttpFront:
                     else:
                         return
         finally:
-            if response and (what := self._brain.exchanges.pop(response, None)) and wire.peer_left:
-                self._brain.note(f"sees the client close {what}")
+            if response and (what := self._fake.exchanges.pop(response, None)) and wire.peer_left:
+                self._fake.note(f"sees the client close {what}")
             self._legacy = {key: old for key, old in self._legacy.items() if old.wire is not wire}
 
     def _handle(self, wire: Wire, head: h11.Request, body: bytes) -> _Response:
-        brain, method, path = self._brain, head.method.decode(), head.target.decode()
+        fake, method, path = self._fake, head.method.decode(), head.target.decode()
         session = dict(head.headers).get(SESSION_ID.encode(), b"").decode("latin-1") or None
-        response = _Response(brain, wire, session)
-        brain.exchanges[response] = what = excerpt(f"the {method} request")
+        response = _Response(fake, wire, session)
+        fake.exchanges[response] = what = excerpt(f"the {method} request")
         if method != "POST":
-            brain.note(f"gets {what}")
+            fake.note(f"gets {what}")
         if path.startswith(("/sse", "/messages/")):
             self._handle_legacy(response, method, path, body)
         elif not path.startswith("/mcp"):
             response.respond(404)
-        elif session is not None and session not in brain.sessions:
-            brain.note("answers 404: the session has expired")
+        elif session is not None and session not in fake.sessions:
+            fake.note("answers 404: the session has expired")
             response.respond(404)
         elif method == "POST":
             self._post(response, body)
-        elif not brain.stalled:
+        elif not fake.stalled:
             if session is None:
                 response.respond(405)
             elif method == "GET":
-                brain.exchanges[response] = "the standing GET stream"
+                fake.exchanges[response] = "the standing GET stream"
                 response.begin()
             else:
-                brain.sessions.discard(session)
+                fake.sessions.discard(session)
                 response.respond(200)
         return response
 
     def _post(self, response: _Response, body: bytes) -> None:
-        brain = self._brain
+        fake = self._fake
         if response.client is None and _is_initialize(body):
             response.client = session = secrets.token_hex(8)
-            brain.sessions.add(session)
+            fake.sessions.add(session)
             response.headers = f"{SESSION_ID}: {session}\r\n"
-        if brain.take(body, response):
-            if response in brain.exchanges:
-                brain.exchanges[response] = f"the POST of {brain.received[-1]}"
-        elif not brain.stalled:
+        if fake.take(body, response):
+            if response in fake.exchanges:
+                fake.exchanges[response] = f"the POST of {fake.received[-1]}"
+        elif not fake.stalled:
             response.respond(202)
 
     def _handle_legacy(self, response: _Response, method: str, path: str, body: bytes) -> None:
         if method == "GET":
-            self._brain.sessions.add(session := secrets.token_hex(8))
+            self._fake.sessions.add(session := secrets.token_hex(8))
             self._legacy[session] = _LegacyStream(response)
-            self._brain.exchanges[response] = "the standing GET stream"
+            self._fake.exchanges[response] = "the standing GET stream"
             response.begin()
             response.wire.write(_chunk(f"event: endpoint\ndata: /messages/{session}\n\n".encode()))
-        elif (session := path.rpartition("/")[2]) in self._legacy.keys() & self._brain.sessions:
+        elif (session := path.rpartition("/")[2]) in self._legacy.keys() & self._fake.sessions:
             response.respond(202)
-            self._brain.take(body, self._legacy[session])
+            self._fake.take(body, self._legacy[session])
         else:
             response.respond(404)

@@ -13,8 +13,8 @@ from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
 from .._framing import Lines, WebSocketFrames
 from .._wires import Network, Wire
 from .duplex import serve_duplex
-from .fake_server import Brain
-from .http import HttpFront
+from .fake_server import FakeServer
+from .http import HttpListener
 
 TRANSPORTS = ("stdio", "http", "sse", "websocket", "tcp", "unix")
 
@@ -22,8 +22,8 @@ Target = Stdio | Http | Sse | WebSocket | Tcp | Unix
 
 
 @asynccontextmanager
-async def open_front(
-    brain: Brain, transport: str, network: Network, port: int = 0
+async def open_listener(
+    fake: FakeServer, transport: str, network: Network, port: int = 0
 ) -> AsyncIterator[Target]:
     if transport not in TRANSPORTS:
         raise ValueError(f"transport is one of {', '.join(TRANSPORTS)}, not {transport!r}")
@@ -31,25 +31,25 @@ async def open_front(
         if sys.platform == "win32":
             raise OSError("the faulty stdio server needs Unix sockets")
         else:  # mypy picks a branch for each platform
-            from .stubs import open_puppets
+            from .stubs import open_stubs
 
-            async with open_puppets(brain) as command:
+            async with open_stubs(fake) as command:
                 yield command
             return
-    http = HttpFront(brain)
+    http = HttpListener(fake)
 
     async def serve(connection: Connection) -> None:
-        brain.wires.add(wire := Wire.over(connection, nursery))
+        fake.wires.add(wire := Wire.over(connection, nursery))
         try:
             if transport in ("http", "sse"):
                 await http.serve(wire)
             else:
                 framing = WebSocketFrames(wire) if transport == "websocket" else Lines()
-                await serve_duplex(brain, wire, framing)
+                await serve_duplex(fake, wire, framing)
                 if wire.peer_left:
-                    brain.note("sees the client close the connection")
+                    fake.note("sees the client close the connection")
         finally:
-            brain.wires.discard(wire)
+            fake.wires.discard(wire)
             wire.drop()
 
     def take(connection: Connection) -> None:

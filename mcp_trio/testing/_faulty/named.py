@@ -14,7 +14,7 @@ import trio
 from ..._os.stdio import claim_stdio
 from ..._scopes.nurseries import open_scope
 from .._wires import Ends, Network, Wire
-from .fake_server import HANDSHAKES, Body, Brain, Received
+from .fake_server import HANDSHAKES, FakeServer, Received, ServerProcess
 
 if TYPE_CHECKING:
     from .listeners import Target
@@ -49,56 +49,56 @@ _LATENESS = 3
 _STRAY_LIFETIME = 300  # so that what a careless client leaves behind goes away in the end
 
 
-def _arrange(faults: Iterable[str], transport: str, nursery: trio.Nursery) -> Brain:
-    chosen, brain = frozenset(faults), Brain()
+def _arrange(faults: Iterable[str], transport: str, nursery: trio.Nursery) -> FakeServer:
+    chosen, fake = frozenset(faults), FakeServer()
     if unknown := chosen - FAULTS.keys():
         raise ValueError(f"there is no fault {min(unknown)!r}; there are {', '.join(FAULTS)}")
     for fault, transports in _ONLY_ON.items():
         if fault in chosen and transport not in transports:
             raise ValueError(f"the fault {fault} needs {' or '.join(transports)}, not {transport}")
 
-    def on_body(body: Body) -> None:
-        body.be_stubborn(2 if "ignore-signals" in chosen else "ignore-eof" in chosen)
+    def on_process(process: ServerProcess) -> None:
+        process.ignore_shutdown(2 if "ignore-signals" in chosen else "ignore-eof" in chosen)
         if "descendant" in chosen:
-            body.leave_descendant(detached=True)
+            process.leave_descendant(detached=True)
 
     def intercept(received: Received) -> bool:
         if received.request.method not in HANDSHAKES:
             return received.request.method == "tools/call" and _spoil(
-                brain, received, chosen, nursery
+                fake, received, chosen, nursery
             )
         if "reject-handshake" in chosen:
-            brain.answer(received, refuse=True)
+            fake.answer(received, refuse=True)
         return not chosen.isdisjoint({"reject-handshake", "hang-handshake"})
 
-    brain.on_body, brain.intercept = on_body, intercept
-    return brain
+    fake.on_process, fake.intercept = on_process, intercept
+    return fake
 
 
-def _spoil(brain: Brain, call: Received, chosen: frozenset[str], nursery: trio.Nursery) -> bool:
+def _spoil(fake: FakeServer, call: Received, chosen: frozenset[str], nursery: trio.Nursery) -> bool:
     async def answer_late() -> None:
         await trio.sleep(_LATENESS)
-        brain.answer(call)
+        fake.answer(call)
 
     def cut() -> None:
-        brain.answer(call, share=0.5)
+        fake.answer(call, share=0.5)
         call.route.wire.close()
 
     def crash() -> None:
-        for wire in list(brain.wires):
+        for wire in list(fake.wires):
             wire.reset()
 
     if "expire-session" in chosen:
-        brain.sessions.clear()
+        fake.sessions.clear()
     acts: dict[str, Callable[[], object]] = {
         "crash": crash,
         "rst": call.route.wire.reset,
         "fin": call.route.wire.close,
         "half-close": call.route.wire.half_close,
         "cut": cut,
-        "stall": lambda: setattr(brain, "stalled", True),
+        "stall": lambda: setattr(fake, "stalled", True),
         "late-reply": lambda: nursery.start_soon(answer_late),
-        "duplicate-reply": lambda: brain.answer(call, times=2),
+        "duplicate-reply": lambda: fake.answer(call, times=2),
     }
     for fault, act in acts.items():
         if fault in chosen:
@@ -114,19 +114,19 @@ class FaultyServer:
         target: What to pass to `open_client`; it has the URL or the command for any other client.
     """
 
-    def __init__(self, brain: Brain, target: "Target") -> None:
+    def __init__(self, fake: FakeServer, target: "Target") -> None:
         self.target = target
-        self._brain = brain
+        self._fake = fake
 
     @property
     def requests_in_flight(self) -> int:
         """Requests that are neither answered nor aborted, standing streams included."""
-        return len(self._brain.in_flight())
+        return len(self._fake.in_flight())
 
     @property
     def connections(self) -> int:
         """Open connections; on stdio, running server processes."""
-        return len(self._brain.wires)
+        return len(self._fake.wires)
 
 
 @asynccontextmanager
@@ -145,15 +145,17 @@ async def open_faulty_server(
         ValueError: There is no such fault or transport, or they do not go together.
         OSError: The port is taken, or stdio is asked for on Windows.
     """
-    from .listeners import open_front
+    from .listeners import open_listener
 
     async with open_scope() as nursery:
-        brain = _arrange(faults, transport, nursery)
-        async with open_front(brain, transport, Network(), port) as target:
-            yield FaultyServer(brain, target)
+        fake = _arrange(faults, transport, nursery)
+        async with open_listener(fake, transport, Network(), port) as target:
+            yield FaultyServer(fake, target)
 
 
-class _ThisProcess(Body):
+class _ThisProcess(ServerProcess):
+    """The current process, in the role of a faulty stdio server."""
+
     def __init__(self) -> None:
         self._stdout = os.fstat(1)
 
@@ -201,11 +203,11 @@ async def serve_faulty_stdio(*faults: str) -> None:
     from .duplex import serve_duplex
 
     async with open_scope() as nursery:
-        brain = _arrange(faults, "stdio", nursery)
-        brain.on_body(body := _ThisProcess())
+        fake = _arrange(faults, "stdio", nursery)
+        fake.on_process(process := _ThisProcess())
         with claim_stdio() as stream:
-            ends = Ends(lambda: body.exit(0), lambda: body.exit(1), body.close_stdout)
-            brain.wires.add(wire := Wire(stream, ends, nursery))
-            await serve_duplex(brain, wire, Lines())
-            if body.stubbornness:
+            ends = Ends(lambda: process.exit(0), lambda: process.exit(1), process.close_stdout)
+            fake.wires.add(wire := Wire(stream, ends, nursery))
+            await serve_duplex(fake, wire, Lines())
+            if process.ignore_level:
                 await trio.sleep(_STRAY_LIFETIME)

@@ -1,7 +1,7 @@
 """A stdio server's process, and no more: it hands its pipes to whoever steers it, and obeys.
 
 Run as a script, with only built-in modules, so that it starts in a few milliseconds. It and its
-descendants exit when their master hangs up.
+descendants exit when their controller hangs up.
 """
 
 import os
@@ -15,38 +15,38 @@ import _socket  # noqa: E402
 
 
 def _report(address: str, role: bytes, fds: tuple[int, ...]) -> _socket.socket:
-    master = _socket.socket(_socket.AF_UNIX)
-    master.connect(address)
+    controller = _socket.socket(_socket.AF_UNIX)
+    controller.connect(address)
     numbers = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
     rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)] if fds else []
-    master.sendmsg([b"%s %d" % (role, os.getpid())], rights)
-    return master
+    controller.sendmsg([b"%s %d" % (role, os.getpid())], rights)
+    return controller
 
 
-def _tell(master: _socket.socket, news: bytes) -> None:
-    if master.fileno() >= 0:  # a descendant has closed it
-        master.send(news)
+def _tell(controller: _socket.socket, news: bytes) -> None:
+    if controller.fileno() >= 0:  # a descendant has closed it
+        controller.send(news)
 
 
 def _main(address: str) -> None:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-    master = _report(address, b"server", (0, 1))
-    while order := master.recv(1):
+    controller = _report(address, b"server", (0, 1))
+    while order := controller.recv(1):
         if order.isdigit():
             os._exit(int(order))
         elif order == b"i":
-            _signal.signal(_signal.SIGINT, lambda *_: _tell(master, b"I"))
-            _signal.signal(_signal.SIGTERM, lambda *_: _tell(master, b"T"))
+            _signal.signal(_signal.SIGINT, lambda *_: _tell(controller, b"I"))
+            _signal.signal(_signal.SIGTERM, lambda *_: _tell(controller, b"T"))
         elif order == b"o":
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         elif order in b"dD" and os.fork() == 0:
-            master.close()
+            controller.close()
             os.close(0)
             if order == b"D":
                 os.setsid()
             _report(address, b"descendant", ()).recv(1)
             return
-        master.send(b".")
+        controller.send(b".")
 
 
 if __name__ == "__main__":

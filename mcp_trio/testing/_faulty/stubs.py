@@ -1,4 +1,4 @@
-"""The faulty server on stdio: the client starts a puppet, and we speak through its pipes."""
+"""The faulty server on stdio: the client starts a stub, and we speak through its pipes."""
 
 import socket
 import sys
@@ -18,7 +18,7 @@ from ..._targets import Stdio
 from .._framing import Lines
 from .._wires import Ends, Wire
 from .duplex import serve_duplex
-from .fake_server import Body, Brain
+from .fake_server import FakeServer, ServerProcess
 
 assert sys.platform != "win32" or not TYPE_CHECKING
 
@@ -27,7 +27,9 @@ from ..._os.pipes import Pipe  # noqa: E402
 _IGNORED_SIGNALS = {ord("I"): "SIGINT", ord("T"): "SIGTERM"}
 
 
-class Puppet(Body):
+class Stub(ServerProcess):
+    """A real process that a client has started, whose pipes and fate we control."""
+
     def __init__(self, control: PlainConnection, pid: int, stdin: Pipe, stdout: Pipe) -> None:
         self.pid = pid
         self._unconfirmed = 0
@@ -69,53 +71,53 @@ class Puppet(Body):
         self._order(b"o")
 
 
-async def _steer(brain: Brain, control: PlainConnection) -> None:
+async def _steer(fake: FakeServer, control: PlainConnection) -> None:
     with closing(control), suppress(OSError, ValueError, *BROKEN), ExitStack() as pipes:
         await trio.lowlevel.wait_readable(control.open_socket())
         greeting, fds, _, _ = socket.recv_fds(control.open_socket(), 64, 2)
         ends = [pipes.enter_context(closing(Pipe(fd))) for fd in fds]
         role, pid = greeting.decode().split()
-        brain.note(f"runs as process {pid}" if ends else f"has a {role}, process {pid}")
+        fake.note(f"runs as process {pid}" if ends else f"has a {role}, process {pid}")
         if not ends:
-            brain.descendants.append(int(pid))
+            fake.descendants.append(int(pid))
             await control.receive_some()
             return
-        puppet = Puppet(control, int(pid), *ends)
+        stub = Stub(control, int(pid), *ends)
         async with open_scope() as nursery:
-            ways = Ends(lambda: puppet.exit(0), lambda: puppet.exit(1), puppet.close_stdout)
-            brain.wires.add(wire := Wire(puppet, ways, nursery))
-            brain.bodies.append(puppet)
-            brain.on_body(puppet)
-            nursery.start_soon(_speak, brain, puppet, wire)
+            ways = Ends(lambda: stub.exit(0), lambda: stub.exit(1), stub.close_stdout)
+            fake.wires.add(wire := Wire(stub, ways, nursery))
+            fake.processes.append(stub)
+            fake.on_process(stub)
+            nursery.start_soon(_speak, fake, stub, wire)
             try:
                 while news := await control.receive_some():
-                    puppet.confirm(news.count(b"."))
+                    stub.confirm(news.count(b"."))
                     for name in filter(None, map(_IGNORED_SIGNALS.get, news)):
-                        puppet.told_to_stop = True
-                        brain.note(f"ignores {name}")
+                        stub.told_to_stop = True
+                        fake.note(f"ignores {name}")
             finally:
-                puppet.is_busy, wire.closed = False, True
-                brain.wires.discard(wire)
-                brain.note(f"process {pid} ends")
+                stub.is_busy, wire.closed = False, True
+                fake.wires.discard(wire)
+                fake.note(f"process {pid} ends")
 
 
-async def _speak(brain: Brain, puppet: Puppet, wire: Wire) -> None:
-    await serve_duplex(brain, wire, Lines())
-    puppet.told_to_stop = True
-    if puppet.stubbornness:
-        brain.note("ignores the end of its input")
+async def _speak(fake: FakeServer, stub: Stub, wire: Wire) -> None:
+    await serve_duplex(fake, wire, Lines())
+    stub.told_to_stop = True
+    if stub.ignore_level:
+        fake.note("ignores the end of its input")
     else:
-        puppet.exit(0)
+        stub.exit(0)
 
 
 @asynccontextmanager
-async def open_puppets(brain: Brain) -> AsyncIterator[Stdio]:
+async def open_stubs(fake: FakeServer) -> AsyncIterator[Stdio]:
     with tempfile.TemporaryDirectory(prefix="mcp-trio-") as folder:
-        address = Path(folder, "master")
+        address = Path(folder, "control")
         with listen_unix(address) as (listener,):
             async with open_scope() as nursery:
                 nursery.start_soon(
-                    accept_forever, listener, lambda c: nursery.start_soon(_steer, brain, c)
+                    accept_forever, listener, lambda c: nursery.start_soon(_steer, fake, c)
                 )
                 script = Path(__file__).with_name("stub_main.py")
                 yield Stdio(sys.executable, ["-I", "-S", script, address])

@@ -8,7 +8,7 @@ import trio
 from mcp_trio import fuzz
 from mcp_trio._scopes.nurseries import open_scope
 from mcp_trio.fuzz._client.driver import ProgramDriver
-from mcp_trio.fuzz._client.harness import ClientBench
+from mcp_trio.fuzz._client.harness import ClientHarness
 from mcp_trio.fuzz._scenario import Scenario, Step
 from mcp_trio.fuzz._trial import Trial
 from mcp_trio.testing._wires import Network
@@ -45,12 +45,12 @@ def steps_of(text):
     return [Step(action, int(choice or 0)) for action, _, choice in parts]
 
 
-async def play(command, transport, *texts, protocol="2025-11-25", patience=5, teardown_limit=20):
+async def play(command, transport, *texts, protocol="2025-11-25", timeout=5, teardown_limit=20):
     """Return a trial for each text, such as ``"hold crash#1"``, on one driver."""
-    trials = [Trial(Scenario(transport, protocol, steps_of(text)), patience) for text in texts]
+    trials = [Trial(Scenario(transport, protocol, steps_of(text)), timeout) for text in texts]
     async with open_scope() as nursery:
         start = partial(ProgramDriver.start, tuple(map(str, command)))
-        bench = ClientBench(nursery, teardown_limit, start, Network())
+        harness = ClientHarness(nursery, teardown_limit, start, Network())
         for trial in trials:
-            await bench.run(trial)
+            await harness.run(trial)
     return trials

@@ -42,7 +42,7 @@ async def test_a_driver_that_says_the_wrong_thing(greeting, report, reason):
     assert reason in await refusal(sys.executable, "-I", "-S", "-c", program)
 
 
-async def test_a_driver_that_exits_has_its_last_words_shown():
+async def test_a_driver_that_exits_has_its_stderr_shown():
     reason = await refusal(sys.executable, "-I", "-S", "-c", "raise SystemExit('no licence')")
     assert "exit status 1" in reason
     assert "no licence" in reason

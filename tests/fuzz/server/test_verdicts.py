@@ -1,4 +1,4 @@
-"""Chosen scenarios: what is a breach, and what a server is within its rights to do."""
+"""Chosen scenarios: what is a violation, and what a server is within its rights to do."""
 
 import pytest
 import trio
@@ -14,25 +14,25 @@ pytestmark = linux_only
 SLOW_CALL = Step("call", 1)
 
 
-async def play(target, protocol, *steps, patience=3, teardown_limit=10):
+async def play(target, protocol, *steps, timeout=3, teardown_limit=10):
     async with trio.open_nursery() as nursery:
-        bench = target._bench(nursery, teardown_limit)
-        await bench.prepare()
-        await bench.run(trial := Trial(Scenario(bench.transport, protocol, steps), patience))
+        harness = target._harness(nursery, teardown_limit)
+        await harness.prepare()
+        await harness.run(trial := Trial(Scenario(harness.transport, protocol, steps), timeout))
         nursery.cancel_scope.cancel()
     return trial
 
 
 async def test_a_server_that_does_one_thing_at_a_time_gets_time_for_its_backlog():
     steps = [Step("call", 1, pause=0)] * 12 + [Step("probe")]
-    trial = await play(subject("serial"), HANDSHAKE, *steps, patience=1.5)
+    trial = await play(subject("serial"), HANDSHAKE, *steps, timeout=1.5)
     assert trial.broken is None
-    assert trial.timeline[-1].time > trial.patience
+    assert trial.timeline[-1].time > trial.timeout
 
 
 async def test_a_server_that_outstays_its_input():
     target = subject("eof_ignored", calls=[])
-    trial = await play(target, STATELESS, Step("listen"), patience=1, teardown_limit=0.1)
+    trial = await play(target, STATELESS, Step("listen"), timeout=1, teardown_limit=0.1)
     assert trial.broken == "exits-at-eof"
     assert "still runs" in trial.evidence[0]
 
@@ -62,7 +62,7 @@ async def test_notifications_out_of_order(bug, step, broken):
 
 
 async def test_a_server_that_we_cannot_restart_is_reported_when_it_is_lost(monkeypatch):
-    monkeypatch.setattr("mcp_trio.fuzz._server.harness._FIRST_PATIENCE", 2)
+    monkeypatch.setattr("mcp_trio.fuzz._server.harness._FIRST_TIMEOUT", 2)
     with running("lock_kept") as (url, process):
         target = ServerSubject(url=url, pid=process.pid, calls=CALLS[1:])
         report = await explore(target, seed=2, runs=100)

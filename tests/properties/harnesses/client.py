@@ -4,7 +4,7 @@ import trio
 
 from mcp_trio.fuzz._client import steps
 from mcp_trio.fuzz._client.driver import Driver
-from mcp_trio.fuzz._client.harness import ClientBench
+from mcp_trio.fuzz._client.harness import ClientHarness
 from mcp_trio.fuzz._invariants import INVARIANTS
 from mcp_trio.fuzz.drivers import mcp_trio_driver
 from mcp_trio.testing._wires import Network
@@ -73,5 +73,5 @@ async def play(world):
     async with trio.open_nursery() as nursery:
         driver = _Driver(world, nursery)
         world.at_some_step(cancel_unannounced)
-        await ClientBench(nursery, 5 * world.patience, start_driver, Network()).run(trial)
+        await ClientHarness(nursery, 5 * world.timeout, start_driver, Network()).run(trial)
         nursery.cancel_scope.cancel()

@@ -8,8 +8,8 @@ import trio
 
 import mcp_trio
 from mcp_trio.fuzz._scenario import Action
-from mcp_trio.fuzz._trial import Breach
-from mcp_trio.testing._faulty.fake_server import HANDSHAKES, Brain
+from mcp_trio.fuzz._trial import Violation
+from mcp_trio.testing._faulty.fake_server import HANDSHAKES, FakeServer
 
 from .scoped import ENDINGS, Block
 
@@ -39,8 +39,8 @@ class _Program:
     target = None
 
     def __init__(self, world, name):
-        self.brain = Brain(lambda text: world.trial.note("server", f"{name}: {text}"))
-        self.brain.on_body, self.brain.intercept = self._take_body, self._intercept
+        self.fake = FakeServer(lambda text: world.trial.note("server", f"{name}: {text}"))
+        self.fake.on_process, self.fake.intercept = self._take_process, self._intercept
         self.resistance = self.next_handshake = None
         self._world = world
 
@@ -48,28 +48,28 @@ class _Program:
         return attrs.evolve(self.target, env={"VARIANT": str(number)})
 
     def pids(self):
-        return [*(body.pid for body in self.brain.bodies), *self.brain.descendants]
+        return [*(process.pid for process in self.fake.processes), *self.fake.descendants]
 
     def survivors(self, pids):
         return [f"process {pid} still runs" for pid in pids if self._world.is_running(pid)]
 
-    def _take_body(self, body):
-        earlier = [pid for pid in self.pids() if pid != body.pid]
+    def _take_process(self, process):
+        earlier = [pid for pid in self.pids() if pid != process.pid]
         self._world.trial.check("one-generation", self.survivors(earlier))
-        self.resist(body)
+        self.resist(process)
 
-    def resist(self, body):
+    def resist(self, process):
         if self.resistance == 2:
-            body.leave_descendant(detached=True)
+            process.leave_descendant(detached=True)
         elif self.resistance is not None:
-            body.be_stubborn(self.resistance + 1)
+            process.ignore_shutdown(self.resistance + 1)
 
     def _intercept(self, received):
         if received.request.method not in HANDSHAKES or self.next_handshake is None:
             return False
         fault, self.next_handshake = self.next_handshake, None
         if fault == 0:
-            self.brain.answer(received, refuse=True)
+            self.fake.answer(received, refuse=True)
         elif fault == 1:
             received.route.wire.reset()
         return True
@@ -105,7 +105,7 @@ class _Steps:
             lazy=self._world.dice.random() < 0.2,
         )
         self.block = block = Block(self._world, self._nursery, "host", opener)
-        await self._trial.until(lambda: block.settled, self._trial.patience)
+        await self._trial.until(lambda: block.settled, self._trial.timeout)
 
     async def finish(self):
         if (block := self.block) is not None:
@@ -167,16 +167,16 @@ class _Steps:
         return calls[-1 - (2 * variant + NAMES.index(name)) % len(calls)].cancel()
 
     def _crash(self, name, variant):
-        for wire in (wires := list(self._programs[name].brain.wires)):
+        for wire in (wires := list(self._programs[name].fake.wires)):
             wire.reset()
-        self._trial.linger(lambda: not self._programs[name].brain.wires, 0.1)
+        self._trial.linger(lambda: not self._programs[name].fake.wires, 0.1)
         return bool(wires)
 
     def _resist(self, name, variant):
         program = self._programs[name]
         program.resistance = variant
-        for body in program.brain.bodies[-1:]:
-            program.resist(body)
+        for process in program.fake.processes[-1:]:
+            program.resist(process)
 
     def _spoil_handshake(self, name, variant):
         self._programs[name].next_handshake = variant
@@ -194,11 +194,11 @@ async def play(world):
     programs = {name: _Program(world, name) for name in NAMES}
     async with AsyncExitStack() as stack:
         for program in programs.values():
-            program.target = await stack.enter_async_context(world.open_puppets(program.brain))
+            program.target = await stack.enter_async_context(world.open_stubs(program.fake))
         async with trio.open_nursery() as nursery:
             steps = _Steps(world, nursery, programs)
             world.at_some_step(lambda: steps.block and steps.block.cancel())
-            with suppress(Breach):
+            with suppress(Violation):
                 await world.trial.play(steps.perform)
                 await steps.finish()
             nursery.cancel_scope.cancel()

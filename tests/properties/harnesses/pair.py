@@ -8,7 +8,7 @@ import trio
 
 import mcp_trio
 from mcp_trio.fuzz._scenario import Action
-from mcp_trio.fuzz._trial import Breach
+from mcp_trio.fuzz._trial import Violation
 
 from .scoped import ENDINGS, Block
 from .served import SESSION_TIMEOUT, Served, server
@@ -56,7 +56,7 @@ class _Steps:
         if not self.blocks or self.blocks[-1].is_over:
             await self._connect(0)
         block = self.blocks[-1]
-        await self._trial.until(lambda: block.settled, self._trial.patience)
+        await self._trial.until(lambda: block.settled, self._trial.timeout)
         if block.handle is None or block.is_over:
             return False
         return getattr(self, f"_{step.action}")(block, step.choice) is not False
@@ -282,7 +282,7 @@ async def play(world):
         if world.trial.scenario.transport in _NETWORK:
             await steps.served.start()
         world.at_some_step(steps.cancel_something)
-        with suppress(Breach):
+        with suppress(Violation):
             await world.trial.play(steps.perform)
             await steps.finish()
         nursery.cancel_scope.cancel()

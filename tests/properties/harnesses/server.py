@@ -6,10 +6,10 @@ import trio
 
 from mcp_trio.fuzz._invariants import INVARIANTS
 from mcp_trio.fuzz._server import steps
-from mcp_trio.fuzz._server.harness import ServerBench
+from mcp_trio.fuzz._server.harness import ServerHarness
 from mcp_trio.fuzz._server.raw_duplex import Address
 from mcp_trio.fuzz._server.steps import ToolCall
-from mcp_trio.fuzz._trial import Breach
+from mcp_trio.fuzz._trial import Violation
 from mcp_trio.testing._wires import Network
 
 from ..ledger import STRICT
@@ -43,7 +43,7 @@ async def play(world):
         await served.start()
         world.at_some_step(stop_unannounced)
         url = f"{_SCHEMES[trial.scenario.transport]}://127.0.0.1:{served.port}/mcp"
-        await ServerBench(
+        await ServerHarness(
             nursery,
             world.teardown_limit,
             command=(),
@@ -52,7 +52,7 @@ async def play(world):
             calls=_CALLS,
             protocols=[trial.scenario.protocol],
         ).run(trial)
-        with suppress(Breach):
+        with suppress(Violation):
             await _expect_rest(world, served)
         served.account.cancel()
 

@@ -11,7 +11,7 @@ import trio
 from mcp_trio import Stdio
 from mcp_trio._os.tree import Step
 from mcp_trio.testing._faulty.duplex import serve_duplex
-from mcp_trio.testing._faulty.fake_server import Body
+from mcp_trio.testing._faulty.fake_server import ServerProcess
 from mcp_trio.testing._framing import Lines
 from mcp_trio.testing._wires import Ends, Wire
 
@@ -75,18 +75,18 @@ class Pipe:
         self._changed.unpark_all()
 
 
-class Tree(Body):
-    """A `Tree` to the client that started it, and a `Body` to the faulty server within."""
+class Tree(ServerProcess):
+    """A `Tree` to the client that started it, and a `ServerProcess` to the faulty server within."""
 
     failure = None
 
-    def __init__(self, system, brain):
+    def __init__(self, system, fake):
         self.stdin, self.stdout, self.stderr = Pipe(), Pipe(), Pipe()
         self.receive_some = self.stdin.receive_some
         self.send_nowait, self.send_all = self.stdout.send_nowait, self.stdout.send_all
         self.started = trio.Event()
         self.pid = next(system.pids)
-        self._system, self._brain = system, brain
+        self._system, self._fake = system, fake
         self._members = {self.pid: False}  # each with whether it ignores signals
         self._returncode = None
         self._exited, self._gone = trio.Event(), trio.Event()
@@ -115,25 +115,25 @@ class Tree(Body):
         self._released = True
 
     async def run(self):
-        brain = self._brain
+        fake = self._fake
         await trio.sleep(self._system.dice.choice([0, 0, 0.02]))
         self.started.set()
         with self._life:
             await trio.lowlevel.checkpoint()
             async with trio.open_nursery() as nursery:
                 ends = Ends(lambda: self.exit(0), lambda: self.exit(1), self.stdout.close)
-                brain.note(f"runs as {self}")
-                brain.wires.add(wire := Wire(self, ends, nursery))
-                brain.bodies.append(self)
+                fake.note(f"runs as {self}")
+                fake.wires.add(wire := Wire(self, ends, nursery))
+                fake.processes.append(self)
                 try:
-                    brain.on_body(self)
-                    await serve_duplex(brain, wire, Lines())
-                    if not self.stubbornness:
+                    fake.on_process(self)
+                    await serve_duplex(fake, wire, Lines())
+                    if not self.ignore_level:
                         self.exit(0)
                     await trio.sleep_forever()
                 finally:
                     wire.closed = True
-                    brain.wires.discard(wire)
+                    fake.wires.discard(wire)
 
     def exit(self, status):
         self._system.start(self._die_soon, self.pid, status)
@@ -147,7 +147,7 @@ class Tree(Body):
             self.has_descendants = True
             self._members[pid := next(self._system.pids)] = self._members[self.pid]
             self._system.running.add(pid)
-            self._brain.descendants.append(pid)
+            self._fake.descendants.append(pid)
 
     async def _die_soon(self, pid, status):
         await trio.lowlevel.checkpoint()
@@ -155,7 +155,7 @@ class Tree(Body):
             return
         self._system.running.discard(pid)
         if pid == self.pid:
-            self._brain.note(f"{self} ends")
+            self._fake.note(f"{self} ends")
             self._returncode = status
             self._life.cancel()
             self.stdin.abandon()
@@ -182,8 +182,8 @@ class SimulatedProcesses:
         contextvars.Context().run(self._nursery.start_soon, job, *arguments)
 
     @asynccontextmanager
-    async def open_puppets(self, brain):
-        self._programs.append(brain)
+    async def open_stubs(self, fake):
+        self._programs.append(fake)
         yield Stdio(sys.executable, [str(len(self._programs) - 1)])
 
     async def spawn(self, launch):
