@@ -4,13 +4,14 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import psutil
 import trio
 
 from .._errors import ConnectError
 from .._os.process import Child, open_child
+from .._scopes.blocks import async_block
 from .._targets import Shutdown, Stdio
 from ..testing import Descriptor, Process
 from ..testing._census import descendants_of, descriptors_of
@@ -108,7 +109,7 @@ class SubjectProcess:
         return [f"exit status {self.child.returncode}", *(f"stderr: {line}" for line in tail)]
 
 
-@asynccontextmanager
+@async_block
 async def _open(target: Stdio) -> AsyncIterator[Child]:
     try:
         async with open_child(target) as child:

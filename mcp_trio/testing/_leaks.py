@@ -5,11 +5,9 @@ import sys
 import warnings
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager
 from types import AsyncGeneratorType
-from typing import Any
-
-import attrs
+from typing import Any, Self
 
 from . import _census, _linux
 from ._census import Census, survey, take_census
@@ -17,13 +15,31 @@ from ._census import Census, survey, take_census
 _Generators = weakref.WeakSet[AsyncGeneratorType[Any, Any]]
 
 
-@attrs.frozen
 class Watch:
-    """The state of this process at the start of a block, to compare its end with."""
+    """A block that records the state of this process at its start, to compare its end with.
 
-    before: Census
-    _generators: _Generators
-    _warnings: list[str]
+    This is a class, since contextlib assigns to a block's exception, which a frozen one refuses.
+    """
+
+    def __init__(self, *, detailed: bool = False) -> None:
+        self._detailed = detailed
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if gc.isenabled():
+                gc.disable()
+                stack.callback(gc.enable)
+            gc.collect(0)  # older garbage is not the block's fault
+            if _census.HAS_PROC:
+                stack.enter_context(_linux.adopting_orphans())
+            self.before = survey(detailed=self._detailed)
+            self._generators = stack.enter_context(_recording_generators())
+            self._warnings = stack.enter_context(_recording_resource_warnings())
+            self._undo = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
 
     def leaks(self) -> list[str]:
         """Describe, one to a line, what exists now and did not at the start."""
@@ -41,22 +57,6 @@ class Watch:
         if evidence := leaks + self._warnings:
             evidence += [f"(not checked: {what})" for what in self.before.unchecked]
             raise AssertionError("\n  ".join(["left behind:", *evidence]))
-
-
-@contextmanager
-def watching(*, detailed: bool = False) -> Iterator[Watch]:
-    with ExitStack() as stack:
-        if gc.isenabled():
-            gc.disable()
-            stack.callback(gc.enable)
-        gc.collect(0)  # older garbage is not the block's fault
-        if _census.HAS_PROC:
-            stack.enter_context(_linux.adopting_orphans())
-        yield Watch(
-            survey(detailed=detailed),
-            stack.enter_context(_recording_generators()),
-            stack.enter_context(_recording_resource_warnings()),
-        )
 
 
 @contextmanager
@@ -92,8 +92,25 @@ def _recording_resource_warnings() -> Iterator[list[str]]:
         yield seen
 
 
-@contextmanager
-def assert_no_leaks() -> Iterator[Census]:
+class _LeakCheck(ContextDecorator, AbstractContextManager[Census]):
+    """The block of `assert_no_leaks`. As a decorator, it is entered once for each call."""
+
+    def __init__(self) -> None:
+        self._watches: list[Watch] = []
+
+    def __enter__(self) -> Census:
+        self._watches.append(Watch(detailed=True).__enter__())
+        return self._watches[-1].before
+
+    def __exit__(self, *exception: object) -> None:
+        watch = self._watches.pop()
+        try:
+            watch.conclude(watch.leaks())
+        finally:
+            watch.__exit__()
+
+
+def assert_no_leaks() -> AbstractContextManager[Census]:
     """Fail if the block leaves a descriptor, process, task, thread or async generator behind.
 
     Use a plain ``with``, inside or outside Trio; it gives the census taken at the start. The
@@ -106,8 +123,4 @@ def assert_no_leaks() -> Iterator[Census]:
     Raises:
         AssertionError: Something was left. The message lists it.
     """
-    with watching(detailed=True) as watch:
-        try:
-            yield watch.before
-        finally:
-            watch.conclude(watch.leaks())
+    return _LeakCheck()

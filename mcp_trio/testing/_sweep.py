@@ -7,7 +7,7 @@ import attrs
 import trio
 from trio.lowlevel import Task
 
-from ._leaks import Watch, watching
+from ._leaks import Watch
 
 _POLL_INTERVAL = 0.002
 
@@ -95,11 +95,13 @@ async def cancel_sweep(
     for point in range(1, max_points + 2):
         canceller = _Canceller(point)
         try:
-            with watching() as watch:
+            with Watch() as watch:
                 await _run(async_fn, canceller, run_limit, teardown_limit)
                 await _judge(watch, check, settle)
         except Exception as error:
-            error.add_note(f"cancel sweep, point {point}: {canceller.place}")
+            # ``add_note`` assigns to the exception, which a frozen one refuses.
+            note = f"cancel sweep, point {point}: {canceller.place}"
+            object.__setattr__(error, "__notes__", [*getattr(error, "__notes__", ()), note])
             raise
         if canceller.cancelled_at is None:
             return point - 1

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
 from functools import partial
 
 import attrs
@@ -11,6 +10,7 @@ import trio
 from .._os.listeners import accept_forever, listen_tcp
 from .._os.sockets import Connection, dial_tcp
 from .._os.streams import BROKEN, ByteStream
+from .._scopes.blocks import async_block
 from .._scopes.nurseries import open_scope
 
 
@@ -133,7 +133,7 @@ class Network:
     async def dial(self, host: str, port: int) -> Connection:
         return await dial_tcp(host, port)
 
-    @asynccontextmanager
+    @async_block
     async def listen(self, port: int, take: Callable[[Connection], object]) -> AsyncIterator[int]:
         """Listen on loopback, and yield the port."""
         async with listen_tcp("127.0.0.1", port) as listeners, open_scope() as nursery:

@@ -3,11 +3,11 @@
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ..._os.listeners import accept_forever, listen_unix
 from ..._os.sockets import Connection
+from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
 from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
 from .._framing import Lines, WebSocketFrames
@@ -21,7 +21,7 @@ TRANSPORTS = ("stdio", "http", "sse", "websocket", "tcp", "unix")
 Target = Stdio | Http | Sse | WebSocket | Tcp | Unix
 
 
-@asynccontextmanager
+@async_block
 async def open_listener(
     fake: FakeServer, transport: str, network: Network, port: int = 0
 ) -> AsyncIterator[Target]:

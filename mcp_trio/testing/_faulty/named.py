@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal
 
 import trio
 
 from ..._os.stdio import claim_stdio
+from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
 from .._wires import Ends, Network, Wire
 from .fake_server import HANDSHAKES, FakeServer, Received, ServerProcess
@@ -129,7 +130,7 @@ class FaultyServer:
         return len(self._fake.wires)
 
 
-@asynccontextmanager
+@async_block
 async def open_faulty_server(
     *faults: str,
     transport: Literal["stdio", "http", "sse", "websocket", "tcp", "unix"] = "stdio",

@@ -4,7 +4,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ import trio
 from ..._os.listeners import accept_forever, listen_unix
 from ..._os.sockets import PlainConnection
 from ..._os.streams import BROKEN
+from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
 from ..._targets import Stdio
 from .._framing import Lines
@@ -110,7 +111,7 @@ async def _speak(fake: FakeServer, stub: Stub, wire: Wire) -> None:
         stub.exit(0)
 
 
-@asynccontextmanager
+@async_block
 async def open_stubs(fake: FakeServer) -> AsyncIterator[Stdio]:
     with tempfile.TemporaryDirectory(prefix="mcp-trio-") as folder:
         address = Path(folder, "control")
