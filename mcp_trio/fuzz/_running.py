@@ -59,16 +59,10 @@ async def explore(
         ValueError: ``accept`` names no invariant, or a number is out of range.
     """
     accepted = _checked(accept)
-    for name, value in {
-        "time": time,
-        "patience": patience,
-        "teardown_limit": teardown_limit,
-        "runs": runs,
-    }.items():
-        if value is not None and not 0 < value < math.inf:
-            raise ValueError(f"{name} must be a number above 0, not {value}")
+    _check_positive(time=time, patience=patience, teardown_limit=teardown_limit, runs=runs)
     budget = Budget(time or (math.inf if runs else _DEFAULT_TIME))
     report = Report(seed=random.randrange(2**31) if seed is None else seed, accepted=accepted)
+    raised: list[Exception] = []
     async with open_scope() as nursery:
         harness = subject._harness(nursery, teardown_limit)
         with trio.move_on_after(budget.left) as preparing:
@@ -97,8 +91,13 @@ async def explore(
                     )
                 except OSError as error:  # the finding itself must not be lost
                     log.warning("could not save %s in %s: %s", finding.name, save_to, error)
-            if on_progress is not None:
-                on_progress(report)
+            try:
+                if on_progress is not None and not raised:
+                    on_progress(report)
+            except Exception as error:  # noqa: BLE001
+                # Trio's threads assign to an exception that passes, which a frozen one refuses.
+                raised.append(error)
+                nursery.cancel_scope.cancel()
 
         engine = Engine(
             strategy=scenarios(harness.actions, harness.settings),
@@ -113,9 +112,17 @@ async def explore(
             on_progress=lambda _: trio.from_thread.run_sync(note_progress),
         )
         await trio.to_thread.run_sync(engine.explore, runs)
+    if raised:
+        raise raised.pop()
     if not report.runs:
         raise CannotFuzzError("the time ran out before the first scenario had ended")
     return report
+
+
+def _check_positive(**numbers: float | None) -> None:
+    for name, value in numbers.items():
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"{name} must be a number above 0, not {value}")
 
 
 def _checked(accept: Iterable[str]) -> list[str]:

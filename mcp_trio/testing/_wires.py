@@ -1,13 +1,16 @@
 """Raw connections for a peer that misbehaves: every byte and every way of ending is its choice."""
 
+import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, ExitStack, aclosing
 from functools import partial
+from pathlib import Path
 
 import attrs
 import trio
 
-from .._os.listeners import accept_forever, listen_tcp
+from .._os.listeners import accept_forever, listen_tcp, listen_unix
 from .._os.sockets import Connection, dial_tcp
 from .._os.streams import BROKEN, ByteStream
 from .._scopes.blocks import async_block
@@ -127,6 +130,17 @@ def share_of(data: bytes, share: float) -> bytes:
     return data if share >= 1 else data[: max(1, min(len(data) - 2, int(len(data) * share)))]
 
 
+def listen_in_temporary_folder(cleanup: ExitStack) -> tuple[Path, trio.SocketListener]:
+    """Listen on a new Unix socket until ``cleanup`` is closed.
+
+    Callers use ``closing(ExitStack())``, which keeps the user's exception out of contextlib's
+    generators. Those assign to it, which a frozen exception refuses.
+    """
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mcp-trio-")), "socket")
+    (listener,) = cleanup.enter_context(listen_unix(path))
+    return path, listener
+
+
 class Network:
     """The real TCP network. A simulation can stand in for it."""
 
@@ -136,6 +150,8 @@ class Network:
     @async_block
     async def listen(self, port: int, take: Callable[[Connection], object]) -> AsyncIterator[int]:
         """Listen on loopback, and yield the port."""
-        async with listen_tcp("127.0.0.1", port) as listeners, open_scope() as nursery:
+        # The block's exception is kept from contextlib, as in `listen_in_temporary_folder`.
+        async with aclosing(AsyncExitStack()) as cleanup, open_scope() as nursery:
+            listeners = await cleanup.enter_async_context(listen_tcp("127.0.0.1", port))
             nursery.start_soon(partial(accept_forever, listeners[0], take))
             yield listeners[0].socket.getsockname()[1]

@@ -37,7 +37,7 @@ class Clock:
 
 
 def explore(judge, *, runs=None, seconds=10_000, **options):
-    """Each run takes a second. `judge` gets the trial and its steps' names, and names a violation."""
+    """Each run takes a second. `judge` gets the trial and its steps, and names what broke."""
     clock, trials = Clock(seconds), []
 
     def run(trial, left, fresh):

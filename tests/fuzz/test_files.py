@@ -81,7 +81,7 @@ def test_what_is_not_json_is_refused(tmp_path, data):
 
 
 async def test_a_file_cannot_permit_an_address_beyond_loopback(tmp_path, monkeypatch):
-    monkeypatch.delattr(ServerSubject, "_bench")
+    monkeypatch.delattr(ServerSubject, "_harness")
     described = {"command": [], "url": "http://192.0.2.1/", "calls": [], "allow_remote": True}
     with pytest.raises(ValueError, match="not on loopback"):
         await replay(changed(tmp_path, "subject", described))

@@ -1,17 +1,16 @@
 """Puts the faulty server behind a transport."""
 
 import sys
-import tempfile
 from collections.abc import AsyncIterator
-from pathlib import Path
+from contextlib import ExitStack, closing
 
-from ..._os.listeners import accept_forever, listen_unix
+from ..._os.listeners import accept_forever
 from ..._os.sockets import Connection
 from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
 from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
 from .._framing import Lines, WebSocketFrames
-from .._wires import Network, Wire
+from .._wires import Network, Wire, listen_in_temporary_folder
 from .duplex import serve_duplex
 from .fake_server import FakeServer
 from .http import HttpListener
@@ -57,10 +56,8 @@ async def open_listener(
 
     async with open_scope() as nursery:
         if transport == "unix":
-            with (
-                tempfile.TemporaryDirectory(prefix="mcp-trio-") as folder,
-                listen_unix(path := Path(folder, "socket")) as (listener,),
-            ):
+            with closing(ExitStack()) as cleanup:
+                path, listener = listen_in_temporary_folder(cleanup)
                 nursery.start_soon(accept_forever, listener, take)
                 yield Unix(path)
         else:

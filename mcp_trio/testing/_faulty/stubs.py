@@ -2,7 +2,6 @@
 
 import socket
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -10,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ..._os.listeners import accept_forever, listen_unix
+from ..._os.listeners import accept_forever
 from ..._os.sockets import PlainConnection
 from ..._os.streams import BROKEN
 from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
 from ..._targets import Stdio
 from .._framing import Lines
-from .._wires import Ends, Wire
+from .._wires import Ends, Wire, listen_in_temporary_folder
 from .duplex import serve_duplex
 from .fake_server import FakeServer, ServerProcess
 
@@ -113,12 +112,11 @@ async def _speak(fake: FakeServer, stub: Stub, wire: Wire) -> None:
 
 @async_block
 async def open_stubs(fake: FakeServer) -> AsyncIterator[Stdio]:
-    with tempfile.TemporaryDirectory(prefix="mcp-trio-") as folder:
-        address = Path(folder, "control")
-        with listen_unix(address) as (listener,):
-            async with open_scope() as nursery:
-                nursery.start_soon(
-                    accept_forever, listener, lambda c: nursery.start_soon(_steer, fake, c)
-                )
-                script = Path(__file__).with_name("stub_main.py")
-                yield Stdio(sys.executable, ["-I", "-S", script, address])
+    with closing(ExitStack()) as cleanup:
+        address, listener = listen_in_temporary_folder(cleanup)
+        async with open_scope() as nursery:
+            nursery.start_soon(
+                accept_forever, listener, lambda c: nursery.start_soon(_steer, fake, c)
+            )
+            script = Path(__file__).with_name("stub_main.py")
+            yield Stdio(sys.executable, ["-I", "-S", script, address])

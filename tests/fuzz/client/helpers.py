@@ -45,9 +45,9 @@ def steps_of(text):
     return [Step(action, int(choice or 0)) for action, _, choice in parts]
 
 
-async def play(command, transport, *texts, protocol="2025-11-25", timeout=5, teardown_limit=20):
+async def play(command, transport, *texts, protocol="2025-11-25", seconds=5, teardown_limit=20):
     """Return a trial for each text, such as ``"hold crash#1"``, on one driver."""
-    trials = [Trial(Scenario(transport, protocol, steps_of(text)), timeout) for text in texts]
+    trials = [Trial(Scenario(transport, protocol, steps_of(text)), seconds) for text in texts]
     async with open_scope() as nursery:
         start = partial(ProgramDriver.start, tuple(map(str, command)))
         harness = ClientHarness(nursery, teardown_limit, start, Network())

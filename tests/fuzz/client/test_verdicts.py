@@ -72,14 +72,14 @@ def spoiled(folder, old, new):
 )
 async def test_a_spoiled_client_breaks(invariant, transport, steps, old, new, tmp_path):
     with assert_no_leaks():
-        (trial,) = await play(spoiled(tmp_path, old, new), transport, steps, timeout=1.5)
+        (trial,) = await play(spoiled(tmp_path, old, new), transport, steps, seconds=1.5)
     assert trial.broken == invariant, trial.timeline
     assert trial.evidence
 
 
 async def test_a_close_that_never_ends_is_too_slow(tmp_path):
     command = spoiled(tmp_path, "GRACE = 0.3", "GRACE = 600")
-    (trial,) = await play(command, "stdio", "ignore_shutdown", timeout=1.5, teardown_limit=0.1)
+    (trial,) = await play(command, "stdio", "ignore_shutdown", seconds=1.5, teardown_limit=0.1)
     assert trial.broken == "teardown-time"
 
 

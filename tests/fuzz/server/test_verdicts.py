@@ -14,25 +14,25 @@ pytestmark = linux_only
 SLOW_CALL = Step("call", 1)
 
 
-async def play(target, protocol, *steps, timeout=3, teardown_limit=10):
+async def play(target, protocol, *steps, seconds=3, teardown_limit=10):
     async with trio.open_nursery() as nursery:
         harness = target._harness(nursery, teardown_limit)
         await harness.prepare()
-        await harness.run(trial := Trial(Scenario(harness.transport, protocol, steps), timeout))
+        await harness.run(trial := Trial(Scenario(harness.transport, protocol, steps), seconds))
         nursery.cancel_scope.cancel()
     return trial
 
 
 async def test_a_server_that_does_one_thing_at_a_time_gets_time_for_its_backlog():
     steps = [Step("call", 1, pause=0)] * 12 + [Step("probe")]
-    trial = await play(subject("serial"), HANDSHAKE, *steps, timeout=1.5)
+    trial = await play(subject("serial"), HANDSHAKE, *steps, seconds=1.5)
     assert trial.broken is None
     assert trial.timeline[-1].time > trial.timeout
 
 
 async def test_a_server_that_outstays_its_input():
     target = subject("eof_ignored", calls=[])
-    trial = await play(target, STATELESS, Step("listen"), timeout=1, teardown_limit=0.1)
+    trial = await play(target, STATELESS, Step("listen"), seconds=1, teardown_limit=0.1)
     assert trial.broken == "exits-at-eof"
     assert "still runs" in trial.evidence[0]
 
