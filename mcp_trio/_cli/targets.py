@@ -77,7 +77,7 @@ def take_server(
             server = mcp_trio.ServerConfig(_started_by(command) if command else _at(url))
         if not isinstance(server.target, _Target):  # opening it will say why
             return server
-        target = _adjusted(server.target, _headers(headers), dict(map(_variable, env)), cwd)
+        target = _adjusted(server.target, read_headers(headers), dict(map(_variable, env)), cwd)
         return attrs.evolve(server, target=target)
     except ValueError as error:
         raise click.UsageError(f"{str(error)[:1].upper()}{str(error)[1:]}.") from None
@@ -136,7 +136,8 @@ def _adjusted(
     return target
 
 
-def _headers(settings: Sequence[str]) -> dict[str, str]:
+def read_headers(settings: Sequence[str]) -> dict[str, str]:
+    """Parse the values of ``--header``: each is ``NAME: VALUE``, or ``@FILE``."""
     headers: dict[str, str] = {}
     for setting in settings:
         lines = [setting]

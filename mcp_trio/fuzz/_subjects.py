@@ -87,11 +87,12 @@ class ServerSubject:
                 )
 
     def _harness(self, nursery: trio.Nursery, teardown_limit: float) -> Harness:
+        headers = dict(Http("http://localhost", headers=self.headers).headers)  # trims them
         return ServerHarness(
             nursery,
             teardown_limit,
             command=self.command,
-            address=Address(self.url, dict(self.headers), Network()) if self.url else None,
+            address=Address(self.url, headers, Network()) if self.url else None,
             pid=self.pid,
             calls=[ToolCall(*call) for call in self.calls],
             protocols=self.protocols,

@@ -14,6 +14,7 @@ import click
 from ..output import aside, complain, say, say_json, takes_escapes
 from ..running import run
 from ..status import Status
+from ..targets import read_headers
 
 if TYPE_CHECKING:
     from ...fuzz import Finding, Report
@@ -43,7 +44,12 @@ _reaching = _together(
     click.option("--url", help="Where the server listens: http(s), ws(s), tcp or unix."),
     click.option("--pid", type=click.IntRange(min=1), help="Its process, if it runs already."),
     click.option(
-        "--header", "-H", "headers", multiple=True, metavar="'NAME: VALUE'", help="Send it."
+        "--header",
+        "-H",
+        "headers",
+        multiple=True,
+        metavar="'NAME: VALUE'",
+        help="Send this HTTP header, or with @FILE one for each line.",
     ),
     click.option("--allow-remote", is_flag=True, help="Permit an address other than loopback."),
 )
@@ -104,7 +110,7 @@ def server(
         url=url,
         pid=pid,
         calls=[_read_call(call) for call in calls],
-        headers=_read_headers(headers),
+        headers=read_headers(headers),
         allow_remote=allow_remote,
         **({"protocols": protocols} if protocols else {}),
     )
@@ -145,7 +151,7 @@ def client(
 @_reporting
 def replay(file: str, headers: tuple[str, ...], as_json: bool, junit: Any, **given: Any) -> None:
     """Run a saved finding again. This runs the command in FILE, unless you give another."""
-    changes = {k: v for k, v in (given | {"headers": _read_headers(headers)}).items() if v}
+    changes = {k: v for k, v in (given | {"headers": read_headers(headers)}).items() if v}
     report = _run(partial(_fuzzer().replay, file, **changes))
     if not as_json:
         if not report.findings:
@@ -257,12 +263,6 @@ def _read_call(text: str) -> tuple[str, dict[str, Any]]:
     if not name or not isinstance(arguments, dict):
         raise click.UsageError("--call takes a tool and a JSON object, as in 'echo={\"a\": 1}'.")
     return name, arguments
-
-
-def _read_headers(lines: tuple[str, ...]) -> dict[str, str]:
-    if not all(":" in line for line in lines):
-        raise click.UsageError("--header takes 'NAME: VALUE'.")
-    return {line.partition(":")[0].strip(): line.partition(":")[2].strip() for line in lines}
 
 
 def _read_accepted(entry: str) -> list[str]:
