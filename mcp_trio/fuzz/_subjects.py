@@ -1,9 +1,7 @@
 """What can be fuzzed."""
 
-import ipaddress
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +11,7 @@ import trio
 
 from .._targets import Http, check_url
 from .._text import public_url
+from .._urls import is_loopback
 from .._wire import revisions
 from ..testing._faulty.listeners import TRANSPORTS
 from ..testing._wires import Network
@@ -80,7 +79,7 @@ class ServerSubject:
                 raise ValueError("give the server's command, or its URL")
         elif not self.url.startswith("unix://"):
             check_url(self.url, ("http", "https", "ws", "wss", "tcp"))
-            if not (self.allow_remote or _is_loopback(urlsplit(self.url).hostname or "")):
+            if not (self.allow_remote or is_loopback(urlsplit(self.url).hostname or "")):
                 raise ValueError(
                     f"{public_url(self.url)} is not on loopback; fuzzing may harm a server, so"
                     " pass --allow-remote (allow_remote=True) if it is yours"
@@ -97,12 +96,6 @@ class ServerSubject:
             calls=[ToolCall(*call) for call in self.calls],
             protocols=self.protocols,
         )
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 @attrs.frozen(kw_only=True)
