@@ -9,7 +9,7 @@ from mcp_trio._schema.validation import Schema
 from mcp_trio._wire import revisions
 
 from ..spec import FOLDER, needs_spec
-from .strategies import nested
+from ..wire.strategies import nested
 
 DESCEND = {"properties": {"a": {"$ref": "#"}}}
 REFERENCES = {
