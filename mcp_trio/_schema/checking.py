@@ -9,7 +9,7 @@ _Problem = tuple[list[str | int], str]
 
 
 class OwnSchema(Schema):
-    """An author's schema. For a union, it tells what is wrong with the member that came nearest."""
+    """A schema that the server's author wrote. A failed union reports its nearest member."""
 
     def _explain(self, errors: Iterable[Any]) -> Iterator[_Problem]:
         return _problems(errors)

@@ -51,7 +51,7 @@ _SIMPLE: dict[object, Json] = {
     datetime.time: {"type": "string", "format": "time"},
     datetime.timedelta: {"type": "string", "format": "duration"},
 }
-# By the attribute names of `Field`, which annotated-types and msgspec use too.
+# The keys are the attribute names of `Field`, which annotated-types and msgspec use too.
 _LABELS = {
     "title": "title",
     "description": "description",
@@ -72,7 +72,7 @@ _SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
 def schema_of(hint: Any, *, as_result: bool = False) -> Json:
-    """Raises TypeError, naming what JSON cannot hold."""
+    """Return the schema of a hint. Raises TypeError, naming what JSON cannot hold."""
     builder = _Builder(as_result)
     return builder.with_definitions(builder.schema(hint))
 
@@ -89,7 +89,10 @@ def object_schema(
 
 
 class _Builder:
-    """Classes are written in place, which models read best; only recursive ones by ``$ref``."""
+    """A translator from hints to one schema, with the definitions that it has needed so far.
+
+    Classes are written in place, which models read best. Only recursive ones use ``$ref``.
+    """
 
     def __init__(self, as_result: bool) -> None:
         self._as_result = as_result

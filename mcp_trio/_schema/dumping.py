@@ -19,7 +19,7 @@ _AS_THEY_ARE = frozenset({str, int, float, bool, type(None)})
 
 
 def to_json(value: Any) -> Any:
-    """Fields keep their order, and private ones stay behind. Raises TypeError."""
+    """Return a JSON value, with fields in order and without private ones. Raises TypeError."""
     kind: type = type(value)
     if kind in _AS_THEY_ARE:
         return value

@@ -25,13 +25,13 @@ MAPS = (dict, abc.Mapping, abc.MutableMapping)
 _MARKERS = (Annotated, Required, NotRequired, typing.Final)
 _Bindings = dict[Any, Any]
 
-# Resolved once, while the function that defines a local class is still running.
+# A class's hints are resolved once, while the function that defines a local class still runs.
 _class_hints: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 @attrs.frozen(kw_only=True)
 class Field:
-    """Describes and bounds a value, as in ``Annotated[int, Field(ge=1, le=100)]``.
+    """The description and bounds of a value, as in ``Annotated[int, Field(ge=1, le=100)]``.
 
     Attributes:
         title: A short label.

@@ -28,7 +28,7 @@ _FROM_TEXT = (bytes, uuid.UUID, datetime.datetime, datetime.date, datetime.time,
 
 
 class FieldError(ValueError):
-    """A value fits its schema but not its class, as a bad date or one that a validator refuses."""
+    """The error for a value that fits its schema but not its class, such as a bad date."""
 
     def __str__(self) -> str:
         return ": ".join(excerpt(part, 400) for part in self.args)
@@ -51,6 +51,8 @@ def loader_for(hint: Any) -> Loader | None:
 
 
 class _Builder:
+    """A translator from hints to loaders, which ties the knot for recursive hints."""
+
     def __init__(self) -> None:
         #: The hints being built, each with a place for its loader, which recursive ones need.
         self._open: list[tuple[Any, list[Loader]]] = []

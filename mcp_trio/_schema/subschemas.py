@@ -23,6 +23,8 @@ _TO_PARTS = (
 
 @attrs.define(eq=False)
 class _Node:
+    """One subschema, with its links to the subschemas that it applies."""
+
     #: Subschemas for the same value; and groups, of which one member applies to a part of it.
     in_place: list["_Node"] = attrs.Factory(list)
     to_parts: list[list["_Node"]] = attrs.Factory(list)

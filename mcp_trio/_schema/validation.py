@@ -44,7 +44,8 @@ class Schema:
         try:
             if self._validator.is_valid(value):
                 return None
-            # The verdict remembers what it has seen. The search for reasons does not.
+            # `is_valid` caches repeated subschemas but `iter_errors` does not, so explaining a
+            # failure can take exponential time.
             if (depth := depth_of(value)) > MAX_DEPTH or not self._subschemas.is_cheap(depth):
                 return "it does not fit, and is too deep to say where"
             found = islice(self._explain(self._validator.iter_errors(value)), _MAX_PROBLEMS)
