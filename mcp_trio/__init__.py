@@ -24,13 +24,14 @@ from ._host.host import Host
 from ._host.opening import open_host
 from ._host.status import ServerStatus
 from ._rpc.limits import CacheHint, Limits
+from ._rpc.pipeline import Handler, Middleware, Request
 from ._schema.hints import Field
+from ._server.asgi import open_asgi_app
 from ._server.context import Answer, Context
 from ._server.server import Server, ServerStatistics
 from ._server.serving import serve_http, serve_stdio, serve_tcp, serve_unix, serve_websocket
 from ._targets import Http, Shutdown, Sse, Stdio, Tcp, Unix, WebSocket
 from ._transports.client.opening import Target
-from ._transports.server.asgi import open_asgi_app
 from ._version import __version__
 
 __all__ = [
@@ -45,16 +46,19 @@ __all__ = [
     "ConnectionLostError",
     "Context",
     "Field",
+    "Handler",
     "Host",
     "Http",
     "HttpStatusError",
     "Limits",
     "McpError",
+    "Middleware",
     "NotFoundError",
     "OAuthConfig",
     "ProtocolError",
     "Reconnect",
     "RemoteError",
+    "Request",
     "RequestTimeoutError",
     "Server",
     "ServerConfig",

@@ -25,6 +25,8 @@ _M = TypeVar("_M", bound=types.Model)
 
 #: A function of one argument, synchronous or not.
 Callback = Callable[[_T], Awaitable[_R] | _R]
+#: A function of a notification's method and params, synchronous or not.
+OnNotification = Callable[[str, dict[str, Any]], object]
 RootLike = types.Root | str | os.PathLike[str]
 Roots = Iterable[RootLike] | Callable[[], Awaitable[Iterable[RootLike]] | Iterable[RootLike]]
 
@@ -55,13 +57,16 @@ def _checked_roots(roots: Roots | None) -> Roots | None:
 
 @attrs.frozen(kw_only=True)
 class Callbacks:
+    """The application's functions for what a server asks and tells."""
+
     roots: Roots | None = attrs.field(default=None, converter=_checked_roots)
     on_elicit: Callback[types.ElicitRequestParams, types.ElicitResult] | None = None
     on_sample: Callback[types.CreateMessageRequestParams, types.CreateMessageResult] | None = None
     on_log: Callback[types.LogMessage, object] | None = None
+    on_notification: OnNotification | None = None
 
     def __attrs_post_init__(self) -> None:
-        for name in ("on_elicit", "on_sample", "on_log"):
+        for name in ("on_elicit", "on_sample", "on_log", "on_notification"):
             check_callback(name, getattr(self, name))
 
     def capabilities(self) -> types.ClientCapabilities:
@@ -92,7 +97,7 @@ class Callbacks:
 def _sampled_content(content: Json | list[Json], revision: str) -> Json | list[Json]:
     """Raise ValueError if the revision cannot carry it."""
     blocks = content if isinstance(content, list) else [content]
-    if (kinds := revisions.SAMPLED_ALONE.get(revision)) is None:
+    if (kinds := revisions.sampled_types(revision)) is None:
         return blocks[0] if len(blocks) == 1 else blocks
     if len(blocks) == 1 and blocks[0]["type"] in kinds:
         return blocks[0]

@@ -1,6 +1,7 @@
-"""What every request goes through: its deadline, a safe second try, rounds of input, pages."""
+"""A client's pipeline: middleware, tool schemas, rounds of input, then deadline and retry."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
+from functools import partial
 from typing import Generic, TypeVar
 
 import attrs
@@ -12,16 +13,17 @@ from .._errors import (
     ProtocolError,
     RemoteError,
     RequestTimeoutError,
-    check_callback,
 )
 from .._log import log
+from .._rpc.pipeline import Request, compose
 from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._transports.client.base import NeverRanError
 from .._wire import methods, revisions
-from .._wire.jsonrpc import METHOD_NOT_FOUND, Json
+from .._wire.jsonrpc import HEADER_MISMATCH, METHOD_NOT_FOUND, Json, Notification
 from .session import OnProgress, Session, read_result
 from .supervisor import Supervisor
+from .tools import UNLISTED, KnownTool
 
 _M = TypeVar("_M", bound=types.Model)
 
@@ -29,27 +31,43 @@ MAX_ROUNDS = 100
 MAX_PAGES = 100_000
 MAX_ITEMS = 1_000_000
 
-#: For each kind of item: its method, its key in the result, and the field that identifies one.
-_LISTS: dict[type[types.Model], tuple[str, str, str]] = {
-    types.Tool: ("tools/list", "tools", "name"),
-    types.Prompt: ("prompts/list", "prompts", "name"),
-    types.Resource: ("resources/list", "resources", "uri"),
-    types.ResourceTemplate: ("resources/templates/list", "resourceTemplates", "uri_template"),
-}
+_LIST_METHODS = {m.listing.kind: name for name, m in methods.METHODS.items() if m.listing}
 
 
 @attrs.frozen
 class Listing(Generic[_M]):
+    """The items of all the pages of one list."""
+
     items: list[_M]
     #: Seconds for which the server says that this stays fresh, if it says.
     ttl: float | None
 
 
+@attrs.frozen
+class CallOptions:
+    """What a request's caller wants from the stages below the middleware."""
+
+    on_progress: OnProgress | None = None
+    #: Whether a typed method sent it. Then results are checked, and unusable tools left out.
+    typed: bool = False
+
+
+TYPED = CallOptions(typed=True)
+
+
 class Caller:
+    """The stages that a client's requests pass, from the top down. `handle` is the way in."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor = supervisor
         self.in_flight = 0
         self.started = 0
+        self.handle = compose(supervisor.options.middleware, self._apply_schemas)
+
+    def request(self, method: str, params: Json, options: CallOptions = TYPED) -> Awaitable[Json]:
+        return self.handle(
+            Request(method, params, server=self.supervisor.options.name, _call=options)
+        )
 
     async def next_session(self) -> Session:
         """Wait for a lost connection to be rebuilt, for as long as a request would."""
@@ -58,11 +76,60 @@ class Caller:
         raise RequestTimeoutError(f"no connection within request_timeout ({timeout:g} s)")
 
     @trio.lowlevel.enable_ki_protection
-    async def request(
+    async def _apply_schemas(self, request: Request) -> Json:
+        """Learn tools' schemas from the lists that pass, and apply them to the calls."""
+        method, params, options = request.method, request.params, request._call
+        if method == "tools/call" and type(name := params.get("name")) is str:
+            return await self._call_tool(name, params, options)
+        result = await self._exchange_input(method, params, options.on_progress)
+        if method == "tools/list":
+            session = self.supervisor.session
+            assert session is not None
+            unusable = session.tools.note_page(params, result, uses_headers=session.uses_headers)
+            if unusable and options.typed:
+                result["tools"] = [
+                    tool
+                    for tool in result["tools"]
+                    if type(tool) is not dict or str(tool.get("name")) not in unusable
+                ]
+        return result
+
+    async def _call_tool(self, name: str, params: Json, options: CallOptions) -> Json:
+        deadline = Deadline(self.supervisor.options.request_timeout)
+        session = self.supervisor.live_session
+        if session is None or (tool := session.tools.known.get(name)) is None:
+            tool = UNLISTED  # if time runs out here, the request below says so
+            if options.typed or session is None or session.uses_headers:
+                with deadline:
+                    tool = await self._look_up(name)
+        arguments, on_progress = params.get("arguments"), options.on_progress
+        try:
+            headers = tool.headers_for(arguments)
+            result = await self._exchange_input(
+                "tools/call", params, on_progress, headers, deadline
+            )
+        except RemoteError as error:
+            assert self.supervisor.session is not None
+            if error.code != HEADER_MISMATCH or not self.supervisor.session.uses_headers:
+                raise
+            tool = await self._look_up(name, stale=tool)  # it was refused before it ran
+            headers = tool.headers_for(arguments)
+            result = await self._exchange_input("tools/call", params, on_progress, headers)
+        if options.typed and tool.problem_with(result):
+            tool = await self._look_up(name, stale=tool)  # the schema may have changed
+            if problem := tool.problem_with(result):
+                raise ProtocolError(problem)
+        return result
+
+    async def _look_up(self, name: str, stale: KnownTool | None = None) -> KnownTool:
+        session = self.supervisor.live_session or await self.next_session()
+        return await session.tools.look_up(name, partial(self.list_all, types.Tool), stale)
+
+    async def _exchange_input(
         self,
         method: str,
         params: Json,
-        on_progress: OnProgress | None = None,
+        on_progress: OnProgress | None,
         headers: Mapping[str, str] | None = None,
         deadline: Deadline | None = None,
     ) -> Json:
@@ -70,8 +137,6 @@ class Caller:
 
         ``deadline`` is the first round's, if the caller has used some of it in preparation.
         """
-        if on_progress is not None:
-            check_callback("on_progress", on_progress)
         result = await self._send(method, params, on_progress, headers, deadline)
         rounds = 1
         while result.get("resultType") == "input_required":
@@ -99,7 +164,7 @@ class Caller:
                     raise ProtocolError(f"could not answer the server: {error}") from error
                 responses[key] = answer
         elif params:
-            await trio.sleep(min(1, 0.01 * 2**rounds))  # it only wants to be asked again
+            await trio.sleep(methods.pause_before_round(rounds))
         else:
             raise ProtocolError("the server wants input, but does not say which")
         return params
@@ -126,7 +191,7 @@ class Caller:
                         await trio.lowlevel.checkpoint_if_cancelled()  # that may be the cause
                         if supervisor.closing:
                             raise trio.ClosedResourceError("the client was closed") from None
-                        safe = isinstance(error, NeverRanError) or method in methods.READ_ONLY
+                        safe = isinstance(error, NeverRanError) or methods.facts(method).read_only
                         if not (may_repeat and safe):
                             if type(error) is ConnectionLostError:
                                 raise
@@ -140,8 +205,20 @@ class Caller:
         limit = f"request_timeout ({supervisor.options.request_timeout:g} s)"
         raise RequestTimeoutError(f"no reply to {method} within {limit}")
 
+    @trio.lowlevel.enable_ki_protection
+    async def notify(self, notification: Notification) -> None:
+        session = await self.next_session()
+        with Deadline(timeout := self.supervisor.options.request_timeout):
+            try:
+                return await session.transport.send(notification)
+            except NeverRanError as error:
+                raise ConnectionLostError(*error.args) from error.__cause__
+        raise RequestTimeoutError(f"could not send within request_timeout ({timeout:g} s)")
+
     async def list_all(self, kind: type[_M]) -> Listing[_M]:
-        method, key, identity = _LISTS[kind]
+        listing = methods.facts(method := _LIST_METHODS[kind]).listing
+        assert listing is not None
+        key, identity = listing.key, listing.identity
         items: dict[str, _M] = {}
         cursors: set[str] = set()
         ttls: list[float] = []

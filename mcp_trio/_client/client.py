@@ -7,17 +7,15 @@ import attrs
 import trio
 
 from .. import types
-from .._errors import ConnectionLostError, ProtocolError, RemoteError, check_type
+from .._errors import ConnectionLostError, check_callback, check_type
 from .._scopes.blocks import async_block
-from .._scopes.deadlines import Deadline
 from .._scopes.nurseries import open_scope
 from .._wire import methods
-from .._wire.jsonrpc import HEADER_MISMATCH, Json
-from .calls import Caller, Listing, complete
+from .._wire.jsonrpc import Json, Notification
+from .calls import TYPED, Caller, CallOptions, complete
 from .listening import Subscription
 from .session import OnProgress, Session
 from .supervisor import Supervisor
-from .tools import UNLISTED, KnownTool
 
 
 @attrs.frozen(kw_only=True)
@@ -46,8 +44,16 @@ class ClientStatistics:
 def _params(meta: Mapping[str, Any] | None, **fields: object) -> Json:
     params = {name: value for name, value in fields.items() if value is not None}
     if meta:
+        check_type("meta", meta, Mapping, "a mapping")
         params["_meta"] = dict(meta)
     return params
+
+
+def _options(on_progress: OnProgress | None) -> CallOptions:
+    if on_progress is None:
+        return TYPED
+    check_callback("on_progress", on_progress)
+    return CallOptions(on_progress, typed=True)
 
 
 class Client:
@@ -94,13 +100,7 @@ class Client:
 
     async def list_tools(self) -> list[types.Tool]:
         """Return the tools of every page. A malformed one is logged and left out."""
-        return (await self._list_tools()).items
-
-    async def _list_tools(self) -> Listing[types.Tool]:
-        listing = await self._caller.list_all(types.Tool)
-        session = self._session
-        usable = session.tools.update(listing.items, uses_headers=session.uses_headers)
-        return attrs.evolve(listing, items=usable)
+        return (await self._caller.list_all(types.Tool)).items
 
     async def call_tool(
         self,
@@ -127,33 +127,8 @@ class Client:
         if not (type(arguments) is dict or arguments is None or isinstance(arguments, Mapping)):
             raise TypeError(f"arguments is a mapping, not {type(arguments).__name__}")
         params = _params(meta, name=name, arguments=arguments or {})
-        deadline = Deadline(self._supervisor.options.request_timeout)
-        session = self._supervisor.live_session
-        if session is None or (tool := session.tools.known.get(name)) is None:
-            tool = UNLISTED  # if time runs out here, the request below says so
-            with deadline:
-                tool = await self._look_up(name)
-        try:
-            reply = await self._caller.request(
-                "tools/call", params, on_progress, tool.headers_for(arguments), deadline
-            )
-        except RemoteError as error:
-            if error.code != HEADER_MISMATCH or not self._session.uses_headers:
-                raise
-            tool = await self._look_up(name, stale=tool)  # refused before it ran
-            reply = await self._caller.request(
-                "tools/call", params, on_progress, tool.headers_for(arguments)
-            )
-        result = complete(types.CallToolResult, reply, "tools/call")
-        if tool.problem_with(result):
-            tool = await self._look_up(name, stale=tool)  # the schema may have changed
-            if problem := tool.problem_with(result):
-                raise ProtocolError(problem)
-        return result
-
-    async def _look_up(self, name: str, stale: KnownTool | None = None) -> KnownTool:
-        session = self._supervisor.live_session or await self._caller.next_session()
-        return await session.tools.look_up(name, self._list_tools, stale)
+        reply = await self._caller.request("tools/call", params, _options(on_progress))
+        return complete(types.CallToolResult, reply, "tools/call")
 
     async def list_resources(self) -> list[types.Resource]:
         """Return the resources of every page."""
@@ -171,7 +146,9 @@ class Client:
         meta: Mapping[str, Any] | None = None,
     ) -> types.ReadResourceResult:
         """Read a resource. The options are those of `call_tool`."""
-        reply = await self._caller.request("resources/read", _params(meta, uri=uri), on_progress)
+        reply = await self._caller.request(
+            "resources/read", _params(meta, uri=uri), _options(on_progress)
+        )
         return complete(types.ReadResourceResult, reply, "resources/read")
 
     async def list_prompts(self) -> list[types.Prompt]:
@@ -188,7 +165,7 @@ class Client:
     ) -> types.GetPromptResult:
         """Fill in a prompt. The options are those of `call_tool`."""
         params = _params(meta, name=name, arguments=_all_text(arguments))
-        reply = await self._caller.request("prompts/get", params, on_progress)
+        reply = await self._caller.request("prompts/get", params, _options(on_progress))
         return complete(types.GetPromptResult, reply, "prompts/get")
 
     async def complete(
@@ -227,7 +204,22 @@ class Client:
         on_progress: OnProgress | None = None,
     ) -> dict[str, Any]:
         """Send any request, such as an extension's, and return its result as plain JSON."""
-        return await self._caller.request(method, dict(params or {}), on_progress)
+        check_type("method", method, str, "a string")
+        check_type("params", params, Mapping | None, "a mapping")
+        check_callback("on_progress", on_progress)
+        fields = dict(params or {})
+        fields |= _params(fields.pop("_meta", None))
+        return await self._caller.request(method, fields, CallOptions(on_progress))
+
+    async def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send a custom notification. No reply comes, and middleware does not see it.
+
+        Raises:
+            ValueError: ``method`` is one of the notifications that mcp-trio itself sends.
+        """
+        methods.check_custom_notification(method)
+        check_type("params", params, Mapping | None, "a mapping")
+        await self._caller.notify(Notification(method, dict(params or {})))
 
     @async_block
     async def listen(

@@ -13,7 +13,7 @@ from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._transports.client.base import SessionExpiredError, Signal
 from .._wire import methods, revisions
-from .._wire.jsonrpc import Json, Notification, Request
+from .._wire.jsonrpc import Json, Notification
 from .session import OnAgreed, OnEvent, OnProgress, Session, read_event, read_result
 
 _BEST_EFFORT_TIMEOUT = (
@@ -22,6 +22,8 @@ _BEST_EFFORT_TIMEOUT = (
 
 
 class HandshakeSession(Session):
+    """A `Session` that began with ``initialize``, and begins again if it expires."""
+
     ping_method = "ping"
 
     def __init__(self, probed: Session, nursery: trio.Nursery) -> None:
@@ -44,7 +46,7 @@ class HandshakeSession(Session):
             "capabilities": self.options.declared_capabilities(),
             "clientInfo": self.options.identity(),
         }
-        result = await self.transport.exchange(Request(next(self.ids), "initialize", params))
+        result = await self.own_request("initialize", params, super().request)
         agreed = read_result(methods.InitializeResult, result, "initialize")
         pinned = self.options.protocol != "auto"
         if agreed.protocol_version not in ([revision] if pinned else revisions.HANDSHAKE):
@@ -62,7 +64,7 @@ class HandshakeSession(Session):
 
     async def _best_effort(self, method: str, params: Json) -> None:
         with Deadline(_BEST_EFFORT_TIMEOUT), suppress(McpError):
-            await super().request(method, params)
+            await self.own_request(method, params, super().request)
 
     async def request(
         self,
@@ -98,6 +100,7 @@ class HandshakeSession(Session):
         try:
             with Deadline(self.options.connect_timeout) as deadline:
                 self.tools.invalidate()
+                self.inbox.forget_requests()
                 self._subscribed_uris = set()
                 await self.initialize(self.protocol_version)
                 await self.begin()
@@ -151,7 +154,7 @@ class HandshakeSession(Session):
             # Noted first: if we are cancelled, the server may have taken it all the same.
             self._subscribed_uris.add(uri)
             try:
-                await self.request("resources/subscribe", {"uri": uri})
+                await self.own_request("resources/subscribe", {"uri": uri}, self.request)
             except RemoteError as error:
                 log.info("the server refused a subscription: %s", error)
                 return False

@@ -4,35 +4,28 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-import attrs
 import trio
 
 from .. import types
 from .._errors import McpError, RemoteError
 from .._log import log
+from .._rpc.call import BatchResponder, Call, Responder
+from .._rpc.dispatcher import Dispatcher, Slots
 from .._transports.client.base import Signal, Transport, Unsolicited
 from .._wire import revisions
-from .._wire.jsonrpc import INTERNAL_ERROR, Id, Notification, Request, Response, encode
-from .._wire.methods import CANCELLED, LOG_MESSAGE
+from .._wire.jsonrpc import INTERNAL_ERROR, Json, Notification, Request, Response, encode
+from .._wire.methods import CANCELLED, LOG_MESSAGE, NOTIFICATIONS
 from .callbacks import call
 from .options import Options
 
 MAX_SERVER_REQUESTS = 1_000  # being answered at once; as many again are refused, then we hang up
-MAX_UNREAD_LOGS = 10_000
+MAX_UNREAD_NOTIFICATIONS = 10_000
 _LOG_TIMEOUT = 0.1
 
 
-@attrs.define
-class _Reply:
-    """The responses to one request, or to one batch, as they come in."""
-
-    size: int
-    is_batch: bool
-    finished: int = 0
-    responses: list[Response] = attrs.Factory(list)
-
-
 class Inbox:
+    """The receiver of what a server sends unasked, and the `Responder` of its requests."""
+
     def __init__(self, transport: Transport, options: Options, nursery: trio.Nursery) -> None:
         #: Synchronous functions that see each signal, and each notification not handled here.
         self.watchers: set[Callable[[Notification | Signal], None]] = set()
@@ -40,15 +33,18 @@ class Inbox:
         self.answers_requests = True
         #: What the answers must fit.
         self.revision = revisions.HANDSHAKE[0]
-        self.unread_logs: deque[types.LogMessage] = deque()
+        #: Calls of ``on_log`` and ``on_notification`` that are due, in order.
+        self.unread: deque[tuple[str, Callable[..., object], tuple[object, ...]]] = deque()
         self._transport = transport
         self._options = options
         self._callbacks = options.callbacks
         self._nursery = nursery
-        self._answering: dict[Id, trio.CancelScope] = {}
-        self._unanswered = 0
-        self._log_reader: trio.lowlevel.Task | None = None
-        self._logs_read = trio.Event()
+        busy = RemoteError(INTERNAL_ERROR, f"over {MAX_SERVER_REQUESTS:,} requests at once")
+        self._slots = Slots(MAX_SERVER_REQUESTS, busy, lambda: None)
+        self._dispatcher = Dispatcher[Call](nursery, self._slots, self._answer, _explain)
+        self._unsent_replies = 0
+        self._reader: trio.lowlevel.Task | None = None
+        self._all_read = trio.Event()
         transport.on_unsolicited = self._receive
 
     def _receive(self, message: Unsolicited) -> None:
@@ -56,12 +52,15 @@ class Inbox:
             return
         if isinstance(message, Request | list):
             self._accept(message)
-        elif isinstance(message, Notification) and message.method == LOG_MESSAGE:
-            self._queue_log(message)
         elif isinstance(message, Notification) and message.method == CANCELLED:
-            request_id = message.params.get("requestId")
-            if isinstance(request_id, int | str) and request_id in self._answering:
-                self._answering[request_id].cancel()
+            self._dispatcher.cancel(message.params.get("requestId"))
+        elif isinstance(message, Notification) and message.method == LOG_MESSAGE:
+            if (on_log := self._callbacks.on_log) is not None:
+                with suppress(ValueError):
+                    self._queue("on_log", on_log, types.LogMessage.from_wire(message.params))
+        elif isinstance(message, Notification) and message.method not in NOTIFICATIONS:
+            if (on_notification := self._callbacks.on_notification) is not None:
+                self._queue("on_notification", on_notification, message.method, message.params)
         else:
             for watcher in list(self.watchers):
                 watcher(message)
@@ -70,84 +69,78 @@ class Inbox:
         requests = asked if isinstance(asked, list) else [asked]
         if not self.answers_requests:
             log.warning("ignored a request, which a stateless server must not send")
-        elif self._unanswered + len(requests) > 2 * MAX_SERVER_REQUESTS:
+        elif self._slots.used + self._unsent_replies + len(requests) > 2 * MAX_SERVER_REQUESTS:
             self._transport.end(f"the server has over {MAX_SERVER_REQUESTS:,} requests open")
         else:
-            self._unanswered += len(requests)
-            refuse = self._unanswered > MAX_SERVER_REQUESTS
-            reply = _Reply(len(requests), is_batch=isinstance(asked, list))
+            responder: Responder = BatchResponder(self, len(asked)) if asked is requests else self
             for request in requests:
-                # Made now, since the cancel notice may arrive before the task starts.
-                self._answering[request.id] = scope = trio.CancelScope()
-                self._nursery.start_soon(self._contribute, reply, request, scope, refuse)
+                self._dispatcher.start(Call(request.id, request.method, request.params, responder))
+
+    def forget_requests(self) -> None:
+        """Stop answering a session that has expired. The next one may use the same ids."""
+        for request_id in list(self._dispatcher.calls):
+            self._dispatcher.cancel(request_id)
+
+    async def _answer(self, asked: Call) -> Json:
+        if asked.method == "ping":
+            return {}
+        result = await self._options.answer(asked.method, asked.params, self.revision)
+        encode(Response(asked.id, result))  # a value unfit for JSON is the callback's failure
+        return result
+
+    async def send(self, frame: bytes) -> bool:
+        return False  # a client sends nothing ahead of its reply
+
+    def send_nowait(self, frame: bytes) -> None:
+        pass
+
+    def reply(self, response: Response | list[Response] | None) -> None:
+        if response is not None:
+            count = len(response) if isinstance(response, list) else 1
+            self._unsent_replies += count
+            self._nursery.start_soon(self._send_reply, response, count)
 
     @trio.lowlevel.enable_ki_protection
-    async def _contribute(
-        self, reply: _Reply, request: Request, scope: trio.CancelScope, refuse: bool
-    ) -> None:
-        """Answer one request. The last of a batch to finish sends the reply."""
-        with scope:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            response = await self._answer(request, refuse=refuse)
-            if not scope.cancel_called:
-                reply.responses.append(response)
-        self._answering.pop(request.id, None)
-        reply.finished += 1
-        if reply.finished < reply.size:
-            return
+    async def _send_reply(self, response: Response | list[Response], count: int) -> None:
         try:
-            if reply.responses:
-                await self._transport.send(
-                    reply.responses if reply.is_batch else reply.responses[0]
-                )
+            await self._transport.send(response)
         except McpError as error:
             log.debug("could not answer the server: %s", error)
         finally:
-            self._unanswered -= reply.size
+            self._unsent_replies -= count
 
-    async def _answer(self, request: Request, *, refuse: bool) -> Response:
-        if refuse:
-            busy = RemoteError(INTERNAL_ERROR, f"over {MAX_SERVER_REQUESTS:,} requests at once")
-            return Response(request.id, busy)
-        if request.method == "ping":
-            return Response(request.id, {})
-        try:
-            try:
-                result = await self._options.answer(request.method, request.params, self.revision)
-                response = Response(request.id, result)
-            except RemoteError as error:
-                response = Response(request.id, error)
-            encode(response)  # so that a value unfit for JSON counts as the callback's failure
-        except Exception:
-            log.exception("the callback for %r failed", request.method)
-            return Response(request.id, RemoteError(INTERNAL_ERROR, "the client's callback failed"))
-        return response
-
-    def _queue_log(self, notification: Notification) -> None:
-        if self._callbacks.on_log is None:
+    def _queue(self, name: str, callback: Callable[..., object], *arguments: object) -> None:
+        if len(self.unread) >= MAX_UNREAD_NOTIFICATIONS:
+            log.warning("dropped a message: %s is %d behind", name, MAX_UNREAD_NOTIFICATIONS)
             return
-        if len(self.unread_logs) >= MAX_UNREAD_LOGS:
-            log.warning("dropped a log message: on_log is %d behind", MAX_UNREAD_LOGS)
-            return
-        with suppress(ValueError):
-            self.unread_logs.append(types.LogMessage.from_wire(notification.params))
-            if len(self.unread_logs) == 1:
-                self._logs_read = trio.Event()
-                self._nursery.start_soon(self._read_logs, self._callbacks.on_log)
+        self.unread.append((name, callback, arguments))
+        if len(self.unread) == 1:
+            self._all_read = trio.Event()
+            self._nursery.start_soon(self._run_callbacks)
 
     @trio.lowlevel.enable_ki_protection
-    async def _read_logs(self, on_log: Callable[[types.LogMessage], object]) -> None:
-        self._log_reader = trio.lowlevel.current_task()
-        while self.unread_logs:
+    async def _run_callbacks(self) -> None:
+        self._reader = trio.lowlevel.current_task()
+        while self.unread:
+            name, callback, arguments = self.unread[0]
             try:
-                await call(on_log, self.unread_logs[0])
+                await call(callback, *arguments)
             except Exception:
-                log.exception("on_log failed")
-            self.unread_logs.popleft()
-        self._logs_read.set()
+                log.exception("%s failed", name)
+            self.unread.popleft()
+        self._all_read.set()
 
-    async def let_logs_catch_up(self) -> None:
-        """Let ``on_log`` see a call's messages before the call returns, unless it is slow."""
-        if trio.lowlevel.current_task() is not self._log_reader:
+    async def let_callbacks_catch_up(self) -> None:
+        """Let the callbacks see a call's messages before the call returns, unless they are slow."""
+        if trio.lowlevel.current_task() is not self._reader:
             with trio.move_on_after(_LOG_TIMEOUT):
-                await self._logs_read.wait()
+                await self._all_read.wait()
+
+
+def _explain(asked: Call, failure: Exception) -> RemoteError:
+    if isinstance(failure, RemoteError):
+        with suppress(TypeError, ValueError):
+            encode(Response(asked.id, failure))
+            return failure
+    log.error("the callback for %r failed", asked.method, exc_info=failure)
+    return RemoteError(INTERNAL_ERROR, "the client's callback failed")

@@ -58,7 +58,7 @@ class _Probe:
     async def _ask(self) -> None:
         self.error = None
         try:
-            result = await self._session.request("server/discover", {})
+            result = await self._session.own_request("server/discover", {}, self._session.request)
             found = read_result(methods.DiscoverResult, result, "server/discover")
         except McpError as error:
             self.error = error

@@ -1,6 +1,6 @@
 """The scope in which a client lives."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Literal
 
@@ -8,11 +8,12 @@ import trio
 
 from .. import types
 from .._errors import ConnectionLostError
+from .._rpc.pipeline import Middleware, check_middleware
 from .._scopes.blocks import async_block
 from .._scopes.nurseries import open_scope
 from .._transports.client.opening import Target, is_local, resolve
 from .._wire.codec import MAX_MESSAGE_SIZE
-from .callbacks import Callback, Callbacks, Roots
+from .callbacks import Callback, Callbacks, OnNotification, Roots
 from .client import Client
 from .options import Options, Reconnect
 from .supervisor import Supervisor
@@ -34,6 +35,8 @@ async def open_client(
     on_log: Callback[types.LogMessage, object] | None = None,
     log_level: types.LoggingLevel = "debug",
     reconnect: Reconnect | bool | Literal["auto"] = "auto",
+    on_notification: OnNotification | None = None,
+    middleware: Iterable[Middleware] = (),
 ) -> AsyncIterator[Client]:
     """Connect to a server for the length of an ``async with`` block.
 
@@ -59,6 +62,8 @@ async def open_client(
         log_level: The least severe of those to ask for.
         reconnect: A policy, ``True`` for the default one, or ``False`` for none. With ``"auto"``,
             network connections recover, and a child that dies is not started again.
+        on_notification: Gets the method and the params of each custom notification, in order.
+        middleware: Async functions that every request passes through. The first is outermost.
 
     Raises:
         ConnectError: The server could not be started or reached, or the handshake failed.
@@ -75,9 +80,16 @@ async def open_client(
         connect_timeout=connect_timeout,
         request_timeout=request_timeout,
         max_message_size=max_message_size,
-        callbacks=Callbacks(roots=roots, on_elicit=on_elicit, on_sample=on_sample, on_log=on_log),
+        callbacks=Callbacks(
+            roots=roots,
+            on_elicit=on_elicit,
+            on_sample=on_sample,
+            on_log=on_log,
+            on_notification=on_notification,
+        ),
         log_level=log_level,
         reconnect=Reconnect() if reconnect is True else reconnect or None,
+        middleware=check_middleware(middleware),
     )
     supervisor = Supervisor(reachable, options)
     async with open_scope() as nursery:

@@ -11,6 +11,7 @@ from attrs.validators import ge, gt
 
 from .. import types
 from .._errors import check_type
+from .._rpc.pipeline import Middleware, check_middleware
 from .._transports.client.settings import Settings
 from .._version import __version__
 from .._wire import revisions
@@ -65,6 +66,8 @@ _SECONDS = attrs.validators.and_(_is(int | float, "a number of seconds"), gt(0))
 
 @attrs.frozen(kw_only=True)
 class Options:
+    """The checked arguments of `open_client`."""
+
     protocol: str = attrs.field(default="auto", converter=_protocol)
     client_info: types.Implementation | None = attrs.field(
         default=None, validator=_is(types.Implementation | None, "a types.Implementation")
@@ -84,6 +87,9 @@ class Options:
     reconnect: Reconnect | None = attrs.field(
         default=None, validator=_is(Reconnect | None, "a Reconnect, True or False")
     )
+    middleware: tuple[Middleware, ...] = attrs.field(default=(), converter=check_middleware)
+    #: What a host calls this server; it is `Request.server`.
+    name: str | None = None
 
     def transport_settings(self) -> Settings:
         policy = self.reconnect or Reconnect()

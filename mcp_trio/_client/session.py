@@ -1,17 +1,20 @@
 """A connection whose revision is agreed. The core speaks the stateless revision."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 import trio
 
 from .. import types
-from .._errors import ProtocolError, RemoteError
+from .._errors import McpError, ProtocolError, RemoteError
+from .._log import log
+from .._rpc import pipeline
+from .._text import excerpt
 from .._transports.client.base import OnRelated, Signal, Transport
 from .._wire import methods, revisions
-from .._wire.jsonrpc import METHOD_NOT_FOUND, Json, Notification, Request, meta_of
+from .._wire.jsonrpc import METHOD_NOT_FOUND, Json, Notification, Request, meta_of, without_hop_keys
 from .callbacks import Callback, call
 from .inbox import Inbox
 from .options import Options
@@ -46,6 +49,8 @@ def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> 
 
 
 class Session:
+    """The last stage of a client's pipeline: it gives a request its id and its ``_meta``."""
+
     protocol_version = revisions.STATELESS
     ping_method = "server/discover"
 
@@ -89,13 +94,42 @@ class Session:
         try:
             return await self.transport.exchange(request, on_related, headers)
         finally:
-            if self.inbox.unread_logs:
-                await self.inbox.let_logs_catch_up()
+            if self.inbox.unread:
+                await self.inbox.let_callbacks_catch_up()
+
+    async def own_request(
+        self, method: str, params: Json, send: Callable[[str, Json], Awaitable[Json]]
+    ) -> Json:
+        """Pass a request that belongs to this connection through the middleware, to ``send``.
+
+        It may run in the task that holds the connection, so it raises only `McpError`.
+        """
+        handler = pipeline.compose(self.options.middleware, lambda r: send(r.method, r.params))
+        try:
+            return await handler(pipeline.Request(method, params, server=self.options.name))
+        except McpError:
+            raise
+        except Exception as error:
+            if not self.options.middleware:
+                raise
+            log.exception("a middleware failed on %s", method)
+            problem = f"a middleware failed on {method}: {excerpt(repr(error))}"
+            raise ProtocolError(problem) from error
 
     def _build(self, method: str, params: Json) -> Request:
-        if meta := self._meta | params["_meta"] if "_meta" in params else self._meta:
-            params = {**params, "_meta": meta}
-        return Request(next(self.ids), method, params)
+        meta = self._meta
+        if "_meta" in params:
+            given = meta_of(params)
+            params = without_hop_keys(params)
+            meta = meta | meta_of(params)
+            # A caller may choose one request's log level, but not by passing on another's _meta.
+            if (
+                self._meta
+                and revisions.LOG_LEVEL in given
+                and revisions.PROTOCOL_VERSION not in given
+            ):
+                meta[revisions.LOG_LEVEL] = given[revisions.LOG_LEVEL]
+        return Request(next(self.ids), method, {**params, "_meta": meta} if meta else params)
 
     async def listen(
         self, wanted: types.SubscriptionFilter, on_agreed: OnAgreed, on_event: OnEvent
@@ -105,17 +139,19 @@ class Session:
         async def on_related(notification: Notification) -> None:
             self._drop_stale_tools(notification)
             if notification.method == methods.ACKNOWLEDGED:
-                agreed = read_result(methods.ListenParams, notification.params, request.method)
+                agreed = read_result(methods.ListenParams, notification.params, methods.LISTEN)
                 on_agreed(agreed.notifications)
             elif notification.method == methods.CANCELLED:
                 ended_by_server.cancel()
             elif event := read_event(notification, wanted):
                 on_event(event)
 
-        request = self._build("subscriptions/listen", {"notifications": wanted.to_wire()})
+        def send(method: str, params: Json) -> Awaitable[Json]:
+            return self.transport.exchange(self._build(method, params), on_related)
+
         with trio.CancelScope() as ended_by_server:
             try:
-                await self.transport.exchange(request, on_related)
+                await self.own_request(methods.LISTEN, {"notifications": wanted.to_wire()}, send)
             except RemoteError as error:
                 if error.code != METHOD_NOT_FOUND or self._offered(wanted).to_wire():
                     raise
@@ -142,7 +178,7 @@ class Session:
 
 def _track_progress(request: Request, on_progress: OnProgress) -> OnRelated:
     # The transport finds the caller by the token, so the token is the request's id.
-    meta = meta_of(request.params) | {"progressToken": request.id}
+    meta = meta_of(request.params) | {revisions.PROGRESS_TOKEN: request.id}
     request.params = {**request.params, "_meta": meta}
 
     async def on_related(notification: Notification) -> None:

@@ -4,25 +4,28 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from .. import types
 from .._errors import HttpStatusError, ProtocolError, RemoteError
 from .._log import log
 from .._schema.validation import Schema
 from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._wire import headers
+from .._wire.jsonrpc import Json
 
 _LISTING_TIMEOUT = 10  # seconds; then the call goes ahead without the tool's schemas
 _MAX_UNLISTED_NAMES = 1_000
+_MAX_KNOWN = 1_000_000
 
 
 class KnownTool:
-    def __init__(self, tool: types.Tool, *, uses_headers: bool) -> None:
+    """A listed tool's header annotations and output schema."""
+
+    def __init__(self, tool: Json, *, uses_headers: bool) -> None:
         """Raise ValueError if the tool's header annotations make it unusable."""
-        self._name = tool.name
-        self._output_schema = tool.output_schema
+        self._name: str = tool["name"]
+        self._output_schema = schema if type(schema := tool.get("outputSchema")) is dict else None
         self._compiled: Schema | None = None
-        self._headers = headers.param_headers(tool.input_schema) if uses_headers else {}
+        self._headers = headers.param_headers(tool.get("inputSchema") or {}) if uses_headers else {}
 
     def headers_for(self, arguments: object) -> dict[str, str] | None:
         if not self._headers:
@@ -30,28 +33,31 @@ class KnownTool:
         values = headers.param_values(self._headers, arguments)
         return {name: headers.encode_value(value) for name, value in values.items()}
 
-    def problem_with(self, result: types.CallToolResult) -> str | None:
-        if self._output_schema is None or result.is_error:
+    def problem_with(self, result: Json) -> str | None:
+        if self._output_schema is None or result.get("isError"):
             return None
+        if result.get("resultType") not in ("complete", None):
+            return None
+        content = result.get("structuredContent")
         try:
             self._compiled = self._compiled or Schema(self._output_schema)
         except ValueError as error:
             problem = f"has an output schema that cannot be used: {error}"
         else:
-            if (mismatch := self._compiled.problem(result.structured_content)) is None:
+            if (mismatch := self._compiled.problem(content)) is None:
                 return None
-            if result.structured_content is None:
+            if content is None:
                 problem = "has an output schema, but returned no structured content"
             else:
                 problem = f"returned structured content that breaks its schema: {mismatch}"
         return f"the tool {excerpt(self._name)} {problem}"
 
 
-UNLISTED = KnownTool(types.Tool(name=""), uses_headers=False)
+UNLISTED = KnownTool({"name": ""}, uses_headers=False)
 
 
 class ToolIndex:
-    """The last listing of one connection."""
+    """The tools that one connection has listed."""
 
     def __init__(self) -> None:
         self.known: dict[str, KnownTool] = {}
@@ -62,15 +68,21 @@ class ToolIndex:
         self.known = {}
         self._unlisted = 0
 
-    def update(self, tools: list[types.Tool], *, uses_headers: bool) -> list[types.Tool]:
-        """Remember a listing, and return those of its tools that may be used."""
-        self.invalidate()
-        for tool in tools:
-            try:
-                self.known[tool.name] = KnownTool(tool, uses_headers=uses_headers)
-            except ValueError as error:
-                log.warning("left out the tool %s: %s", excerpt(tool.name), error)
-        return [tool for tool in tools if tool.name in self.known]
+    def note_page(self, params: Json, page: Json, *, uses_headers: bool) -> set[str]:
+        """Remember the tools of one page, and return the names of those that cannot be used."""
+        whole = params.get("cursor") is None and page.get("nextCursor") is None
+        if whole or len(self.known) > _MAX_KNOWN:
+            self.invalidate()
+        unusable = set()
+        # Backwards, since the first of two tools with one name is the one that is listed.
+        for tool in reversed(tools) if type(tools := page.get("tools")) is list else ():
+            if type(tool) is dict and type(name := tool.get("name")) is str:
+                try:
+                    self.known[name] = KnownTool(tool, uses_headers=uses_headers)
+                except ValueError as error:
+                    log.warning("left out the tool %s: %s", excerpt(name), error)
+                    unusable.add(name)
+        return unusable
 
     async def look_up(
         self, name: str, list_tools: Callable[[], Awaitable[object]], stale: KnownTool | None = None

@@ -176,9 +176,7 @@ class Catalogue:
     async def _fetch(self, kind: Kind, fetch: Fetch) -> None:
         client, cached = self._client, self.lists[kind]
         listing: Any
-        listing = await (
-            client._list_tools() if kind is types.Tool else client._caller.list_all(kind)
-        )
+        listing = await client._caller.list_all(kind)
         if kind in (types.Tool, types.Prompt):
             names = qualify(self._prefix, (i.name for i in listing.items), self._max_name_length)
             items = {names[item.name]: item for item in listing.items}

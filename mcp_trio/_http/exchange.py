@@ -3,18 +3,14 @@
 import abc
 from collections.abc import Iterable, Mapping
 
-from .._errors import RemoteError
-from .._wire import jsonrpc
-from .._wire.jsonrpc import INVALID_REQUEST, Id, Response
-
-JSON = {"content-type": "application/json"}
-RETRY_SOON = {"retry-after": "1"}
-
 Headers = Mapping[str, str]
 
 
 class Exchange(abc.ABC):
-    """Its task is cancelled when the client leaves. Writes raise `trio.BrokenResourceError`."""
+    """One request and its response.
+
+    Its task is cancelled when the client leaves. Writes raise `trio.BrokenResourceError`.
+    """
 
     method = ""
     path = ""
@@ -35,7 +31,7 @@ class Exchange(abc.ABC):
 
     @abc.abstractmethod
     async def read_some(self, deadline: float) -> bytes:
-        """Return the next piece of the body, or ``b""`` at its end. Raises `Rejection`."""
+        """Return the next piece of the body, or ``b""`` at its end. Raises `HttpError`."""
 
     @abc.abstractmethod
     async def respond(self, status: int, headers: Headers, body: bytes = b"") -> None:
@@ -50,32 +46,15 @@ class Exchange(abc.ABC):
         """Send more of that response."""
 
 
-class Rejection(Exception):  # noqa: N818 - `EarlyAnswer` is no error
-    """Ends a request before it reaches a handler."""
+class HttpError(Exception):
+    """A reason to end a request with this status, instead of serving it."""
 
-    def __init__(
-        self,
-        status: int,
-        problem: str,
-        headers: Headers | None = None,
-        *,
-        code: int = INVALID_REQUEST,
-        request_id: Id | None = None,
-    ) -> None:
+    def __init__(self, status: int, problem: str, headers: Headers | None = None) -> None:
+        super().__init__(status, problem)
         self.status = status
-        self.headers = {**JSON, **(headers or {})}
-        self.body = jsonrpc.encode(Response(request_id, RemoteError(code, problem)))
-
-    async def send(self, exchange: Exchange) -> None:
-        await exchange.respond(self.status, self.headers, self.body)
+        self.problem = problem
+        self.headers = headers or {}
 
 
-class EarlyAnswer(Rejection):
-    """A success that is no business of the endpoint's: metadata, or a CORS preflight."""
-
-    def __init__(self, status: int, headers: Headers, body: bytes = b"") -> None:
-        self.status, self.headers, self.body = status, dict(headers), body
-
-
-def too_slow() -> Rejection:
-    return Rejection(408, "the request did not arrive in time")
+def too_slow() -> HttpError:
+    return HttpError(408, "the request did not arrive in time")

@@ -2,6 +2,7 @@
 
 import http
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
@@ -10,12 +11,10 @@ import trio
 
 from .._os.sockets import Connection
 from .._os.streams import BROKEN
-from .._rpc.running import RunningServer
 from .._scopes.nurseries import open_scope
 from .._text import excerpt
-from .._transports.server.endpoint import Endpoint
 from .._wire import http1
-from .exchange import Exchange, Headers, Rejection, too_slow
+from .exchange import Exchange, Headers, HttpError, too_slow
 
 _MAX_HEAD = 64 * 1024
 _READ_AHEAD = 256 * 1024
@@ -31,13 +30,13 @@ def _new_reader() -> h11.Connection:
 
 
 class HttpConnection(Exchange):
-    """It is the `Exchange` of one request after another."""
+    """A connection from a client, and the `Exchange` of its current request."""
 
-    def __init__(self, stream: Connection, running: RunningServer) -> None:
+    def __init__(self, stream: Connection, draining: trio.Event) -> None:
         self.keep_alive = True
         self.headers, self.reply_headers = {}, {}
         self._stream = stream
-        self._running = running
+        self._draining = draining
         self._http = _new_reader()
         self._head = b""
         self._is_old = False  # HTTP/1.0, which has neither chunks nor keep-alive
@@ -55,11 +54,11 @@ class HttpConnection(Exchange):
                 raise too_slow()
         except h11.RemoteProtocolError as error:
             status = error.error_status_hint
-            raise Rejection(status, f"this is not HTTP: {excerpt(str(error), 40)}") from None
+            raise HttpError(status, f"this is not HTTP: {excerpt(str(error), 40)}") from None
         return event
 
     async def read_head(self, timeout: float) -> bool:  # noqa: ASYNC109
-        """Return false if the client has left instead. Raises `Rejection`."""
+        """Return false if the client has left instead. Raises `HttpError`."""
         self.method, self.reply_headers = "", {}
         request = await self._next_event(trio.current_time() + timeout)
         if not isinstance(request, h11.Request):
@@ -76,7 +75,7 @@ class HttpConnection(Exchange):
         if self._is_old or "close" in self.headers.get("connection", "").lower():
             self.keep_alive = False
         if "transfer-encoding" in self.headers and "content-length" in self.headers:
-            raise Rejection(400, "a request has Content-Length or Transfer-Encoding, not both")
+            raise HttpError(400, "a request has Content-Length or Transfer-Encoding, not both")
         return True
 
     async def read_some(self, deadline: float) -> bytes:
@@ -90,7 +89,7 @@ class HttpConnection(Exchange):
         if self._http.their_state is h11.SEND_BODY:
             with suppress(h11.RemoteProtocolError):
                 self._http.next_event()  # the end of a request that has no body
-        if self._http.their_state not in _RECEIVED or self._running.draining.is_set():
+        if self._http.their_state not in _RECEIVED or self._draining.is_set():
             self.keep_alive = False
         fields = [*headers.items(), *self.reply_headers.items()]
         if not self.keep_alive:
@@ -128,10 +127,10 @@ class HttpConnection(Exchange):
 
 
 class _WatchedConnection(HttpConnection):
-    """A second task always reads it, and so sees at once when the client leaves."""
+    """A connection that a second task always reads, so as to see at once when the client leaves."""
 
-    def __init__(self, stream: Connection, running: RunningServer) -> None:
-        super().__init__(stream, running)
+    def __init__(self, stream: Connection, draining: trio.Event) -> None:
+        super().__init__(stream, draining)
         self.lifetime = trio.CancelScope()
         self._unread = 0
         self._discarding = False
@@ -181,7 +180,7 @@ class _WatchedConnection(HttpConnection):
         following, self._http, self._responded = self._http.trailing_data[0], _new_reader(), False
         if following:
             self._http.receive_data(following)
-        return not self._running.draining.is_set()
+        return not self._draining.is_set()
 
     async def wait_for_request(self, timeout: float) -> bool:  # noqa: ASYNC109
         if self._http.trailing_data[0]:
@@ -194,9 +193,22 @@ class _WatchedConnection(HttpConnection):
 
 
 class HttpServer:
-    def __init__(self, running: RunningServer, endpoint: Endpoint) -> None:
-        self._running = running
-        self._endpoint = endpoint
+    """The HTTP connections of one listener, each of which serves one request after another."""
+
+    def __init__(
+        self,
+        handle: Callable[[Exchange], Awaitable[None]],
+        reject: Callable[[Exchange, HttpError], Awaitable[None]],
+        draining: trio.Event,
+        *,
+        header_timeout: float,
+        idle_timeout: float,
+    ) -> None:
+        self._handle = handle
+        self._reject = reject
+        self._draining = draining
+        self._header_timeout = header_timeout
+        self._idle_timeout = idle_timeout
         #: Connections that wait for a request, oldest first, and since when if they have had one.
         self._idle: dict[_WatchedConnection, float] = {}
         self._crowded_until = -math.inf
@@ -214,9 +226,9 @@ class HttpServer:
 
     @trio.lowlevel.enable_ki_protection
     async def serve(self, stream: Connection) -> None:
-        if self._running.draining.is_set() and stream.plain.is_quiet():
+        if self._draining.is_set() and stream.plain.is_quiet():
             return
-        connection = _WatchedConnection(stream, self._running)
+        connection = _WatchedConnection(stream, self._draining)
         async with open_scope() as nursery:
             nursery.start_soon(connection.watch)
             with connection.lifetime:
@@ -224,12 +236,11 @@ class HttpServer:
                 await connection.linger()
 
     async def _serve_requests(self, connection: _WatchedConnection) -> None:
-        limits = self._running.limits
         used = False
         while not used or connection.start_next_cycle():
             self._idle[connection] = trio.current_time() if used else math.inf
             try:
-                timeout = limits.idle_timeout if used else limits.header_timeout
+                timeout = self._idle_timeout if used else self._header_timeout
                 if not await connection.wait_for_request(timeout):
                     return connection.lifetime.cancel()
             finally:
@@ -238,10 +249,10 @@ class HttpServer:
             if trio.current_time() < self._crowded_until:
                 connection.keep_alive = False
             try:
-                if not await connection.read_head(limits.header_timeout):
+                if not await connection.read_head(self._header_timeout):
                     return None
-            except Rejection as rejection:
+            except HttpError as error:
                 connection.keep_alive = False
-                return await rejection.send(connection)
-            await self._endpoint.handle(connection)
+                return await self._reject(connection, error)
+            await self._handle(connection)
         return None

@@ -1,66 +1,72 @@
-"""One request that is being served, and what a transport lends it."""
+"""One message from a peer that is being handled, and the way back to that peer."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol, TypeVar, get_args
+from typing import Protocol, TypeVar
 
 import attrs
+import trio
 
 from .. import types
 from .._errors import RemoteError
 from .._wire import jsonrpc
-from .._wire.jsonrpc import INVALID_PARAMS, Json, Notification, Request, Response
-from .identity import Identity
-
-if TYPE_CHECKING:
-    from .running import RunningServer
+from .._wire.jsonrpc import INVALID_PARAMS, Id, Json, Notification, Response
 
 _M = TypeVar("_M", bound=types.Model)
 
-LOG_LEVELS: tuple[str, ...] = get_args(types.LoggingLevel)
-
 
 class Responder(Protocol):
-    """Where the messages about a request go."""
+    """The place where a transport takes the messages about one request."""
 
     async def send(self, frame: bytes) -> bool:
         """Send a message ahead of the reply; false if it has nowhere to go. Safe to cancel."""
 
     def send_nowait(self, frame: bytes) -> None:
-        """Send a message of which there are few."""
+        """Queue a message without back-pressure. Only for rare ones, since nothing bounds them."""
 
     def reply(self, response: Response | list[Response] | None) -> None:
         """End the exchange, without waiting. A cancelled request gets no response."""
 
 
-@attrs.define
-class Peer:
-    """What a client has said of itself: with this request, or once for its session."""
-
-    revision: str
-    info: object
-    capabilities: Json
-    log_level: str | None
-
-
-@attrs.define
+@attrs.define(eq=False)
 class Call:
-    running: "RunningServer"
-    request: Request
-    peer: Peer
-    identity: Identity | None
+    """A request, or a notification if it has no id, from its arrival until its outcome."""
+
+    id: Id | None
+    method: str
+    params: Json
     responder: Responder
-    #: What the client has answered so far, by key.
-    answers: Json = attrs.Factory(dict)
-    progress: float | None = None
-    #: Replied to or cancelled, after which nothing more may be sent.
-    over: bool = False
+    scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
+    #: Whether it has been replied to or cancelled, after which nothing more may be sent.
+    over: bool = attrs.field(default=False, init=False)
     #: Whether it should end soon; and how to tell it so, if it would never end by itself.
-    draining: bool = False
-    drain: Callable[[], None] | None = None
+    draining: bool = attrs.field(default=False, init=False)
+    on_drain: Callable[[], None] | None = attrs.field(default=None, init=False)
 
     async def notify(self, method: str, params: Json) -> None:
         if not self.over:
             await self.responder.send(jsonrpc.encode(Notification(method, params)))
+
+
+class BatchResponder:
+    """A `Responder` that collects the responses to a batch, and sends them as one reply."""
+
+    def __init__(self, responder: Responder, size: int) -> None:
+        self._responder = responder
+        self._open = size
+        self._responses: list[Response] = []
+
+    async def send(self, frame: bytes) -> bool:
+        return await self._responder.send(frame)
+
+    def send_nowait(self, frame: bytes) -> None:
+        self._responder.send_nowait(frame)
+
+    def reply(self, response: Response | list[Response] | None) -> None:
+        if isinstance(response, Response):
+            self._responses.append(response)
+        self._open -= 1
+        if not self._open:
+            self._responder.reply(self._responses or None)
 
 
 def invalid_params(problem: str, data: object = None) -> RemoteError:

@@ -13,7 +13,10 @@ MAX_WATCHED_URIS = 10_000
 
 
 class ChangeSubscription:
-    """A change that is still waiting absorbs its repeats, so a slow listener costs nothing."""
+    """The changes that one listener wants, and has yet to be sent.
+
+    A change that is still waiting absorbs its repeats, so a slow listener costs nothing.
+    """
 
     def __init__(self, methods: Iterable[str]) -> None:
         self.uris: set[str] = set()

@@ -1,208 +1,175 @@
-"""The requests of one client, on a connection or in a session: starts, cancels and ends them."""
+"""Runs a peer's requests, on either side: a task for each, until its reply or its cancellation."""
 
 from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
 
 import trio
 
 from .._errors import RemoteError
-from .._server import stateless
-from .._server.failures import is_refusal, only_failure, report
-from .._server.handshake import Session
-from .._wire import jsonrpc
-from .._wire.codec import MAX_MESSAGE_SIZE, too_large
-from .._wire.jsonrpc import (
-    INTERNAL_ERROR,
-    INVALID_REQUEST,
-    Id,
-    Invalid,
-    Json,
-    Message,
-    Notification,
-    Request,
-    Response,
-)
-from .._wire.methods import CANCELLED
-from .call import Call, Responder
-from .identity import Identity
-from .running import RunningServer
+from .._log import log
+from .._wire import methods
+from .._wire.jsonrpc import INVALID_REQUEST, UNAVAILABLE, Id, Json, Response
+from .call import Call
 
-UNAVAILABLE = -31503  # refused before it ran; outside the range that the protocol reserves
+_C = TypeVar("_C", bound=Call)
 
+#: Slots beyond the limit, so that a busy peer can still be pinged, greeted and unsubscribed from.
+_RESERVED_SLOTS = 10_000
 _EARLY_CANCELS = 1024
 _EARLY_CANCEL_LIFE = 10
 
 
-class Dispatcher:
-    """Taking in a message never waits, so the order of a client's messages is kept."""
+class Slots:
+    """A count of running handlers, with its limit. Several dispatchers may share it."""
+
+    def __init__(self, limit: int, error: RemoteError, on_release: Callable[[], object]) -> None:
+        self.used = 0
+        self.limit = limit
+        #: The reply to a request that finds no slot.
+        self.error = error
+        self.on_release = on_release
+
+
+class Dispatcher(Generic[_C]):
+    """The running calls of one peer. Starting one never waits, so the peer's order is kept.
+
+    Calls run side by side, with two exceptions. A request that changes the session finishes before
+    any later call begins. Notifications are handled one after another.
+    """
 
     def __init__(
-        self, running: RunningServer, nursery: trio.Nursery, *, ordered: bool = True
+        self,
+        nursery: trio.Nursery,
+        slots: Slots,
+        serve: Callable[[_C], Awaitable[Json]],
+        explain: Callable[[_C, Exception], RemoteError],
+        *,
+        ordered: bool = True,
     ) -> None:
-        """Unless ``ordered``, a cancel notice may overtake its request."""
-        self.session: Session | None = None
-        self.calls: dict[Id, tuple[Call, trio.CancelScope]] = {}
-        self._running = running
+        """``explain`` turns what ``serve`` raised into a reply.
+
+        Unless ``ordered``, a cancel notice may overtake its request.
+        """
+        #: By id. A notification has none, and is its own key.
+        self.calls: dict[Id | _C, _C] = {}
+        #: Why no more calls are accepted, once that is so.
+        self.closing: str | None = None
         self._nursery = nursery
+        self._slots = slots
+        self._serve = serve
+        self._explain = explain
         self._early_cancels: dict[Id, float] | None = None if ordered else {}
-        self._refusal: str | None = None
+        self._barrier: trio.Event | None = None
+        self._last_notification: trio.Event | None = None
         self._idle = trio.lowlevel.ParkingLot()
 
-    def receive(
-        self, parsed: Message | list[Message], responder: Responder, identity: Identity | None
-    ) -> None:
-        """Calls ``responder.reply`` exactly once, now or later."""
-        if type(parsed) is Request:
-            try:
-                self._begin(parsed, responder, identity)
-            except RemoteError as error:
-                responder.reply(Response(parsed.id, error))
-        elif isinstance(parsed, list):
-            self._receive_batch(parsed, responder, identity)
-        elif isinstance(parsed, Invalid):
-            responder.reply(parsed.reply())
-        else:
-            if isinstance(parsed, Notification) and parsed.method == CANCELLED:
-                self.cancel(parsed.params.get("requestId"))
-            elif isinstance(parsed, Response) and self.session is not None:
-                self.session.take_answer(parsed)
-            responder.reply(None)
-
-    def _receive_batch(
-        self, messages: list[Message], responder: Responder, identity: Identity | None
-    ) -> None:
-        if self.session is None or not self.session.takes_batches:
-            return responder.reply(Invalid("this revision has no batches").reply())
-        if len(messages) > (limit := self._running.limits.max_handlers):
-            return responder.reply(Invalid(f"a batch may have {limit:,} messages").reply())
-        batch = _Batch(responder, len(messages))
-        for message in messages:
-            self.receive(message, batch, identity)
+    def start(self, call: _C) -> None:
+        """A request's responder gets exactly one ``reply``, now or later."""
+        facts = methods.facts(call.method)
+        if error := self._reason_to_refuse(call, facts):
+            if call.id is None:
+                return log.debug("dropped a notification: %s", error)
+            return call.responder.reply(Response(call.id, error))
+        early = self._early_cancels
+        if early and call.id is not None and early.pop(call.id, 0) > trio.current_time():
+            return call.responder.reply(None)
+        after, done = self._barrier, None
+        if call.id is None:
+            after = self._last_notification or after
+            done = self._last_notification = trio.Event()
+        elif facts.changes_session:
+            done = self._barrier = trio.Event()
+        self._nursery.start_soon(self._run, call, after, done, name=call.method[:100])
+        self.calls[call if call.id is None else call.id] = call
+        self._slots.used += 1
         return None
 
-    def _begin(self, request: Request, responder: Responder, identity: Identity | None) -> None:
-        running = self._running
-        serve: Callable[[Call], Awaitable[Json]]
-        if request.id in self.calls:
-            raise RemoteError(INVALID_REQUEST, "a request with this id is still running")
-        if self._refusal is not None:
-            raise RemoteError(UNAVAILABLE, self._refusal)
-        if stateless.is_stateless(request):
-            peer, serve = stateless.peer_of(request), stateless.serve
-        elif (result := self._answer_at_once(request)) is not None:
-            return responder.reply(Response(request.id, result))
-        elif self.session is None:
-            peer, serve = stateless.peer_of(request), stateless.serve  # says what is missing
-        else:
-            peer, serve = self.session.peer, self.session.serve
-        if self._early_cancels and self._early_cancels.pop(request.id, 0) > trio.current_time():
-            return responder.reply(None)
-        if running.handlers >= running.limits.max_handlers:
-            limit = f"max_handlers ({running.limits.max_handlers:,})"
-            raise RemoteError(UNAVAILABLE, f"the server is at {limit}; try again later")
-        call, scope = Call(running, request, peer, identity, responder), trio.CancelScope()
-        self._nursery.start_soon(self._run, call, scope, serve, name=request.method[:100])
-        self.calls[request.id] = call, scope
-        running.handlers += 1
-        return None
-
-    def _answer_at_once(self, request: Request) -> Json | None:
-        if request.method == "ping":
-            return {}
-        if self.session is not None:
-            return self.session.answer_at_once(request)
-        if request.method == "initialize":
-            self.session = Session(self._running, request)
-            return self.session.greeting()
+    def _reason_to_refuse(self, call: _C, facts: methods.Method) -> RemoteError | None:
+        if call.id in self.calls:
+            return RemoteError(INVALID_REQUEST, "a request with this id is still running")
+        if self.closing is not None:
+            return RemoteError(UNAVAILABLE, self.closing)
+        if self._slots.used >= self._slots.limit + _RESERVED_SLOTS * facts.urgent:
+            return self._slots.error
         return None
 
     @trio.lowlevel.enable_ki_protection
-    async def _run(
-        self, call: Call, scope: trio.CancelScope, serve: Callable[[Call], Awaitable[Json]]
-    ) -> None:
-        outcome: RemoteError | None = None
+    async def _run(self, call: _C, after: trio.Event | None, done: trio.Event | None) -> None:
+        error: RemoteError | None = None
         try:
-            with scope:
+            with call.scope:
+                if after is not None:
+                    await after.wait()
                 await trio.lowlevel.checkpoint_if_cancelled()
-                # Here, so that the client need not wait while we tidy up.
-                self._end(call, Response(call.request.id, await serve(call)))
+                # The reply goes out here, so that the peer need not wait while we tidy up.
+                self._end(call, Response(call.id, await self._serve(call)))
         except* Exception as group:  # noqa: BLE001 - a failure may come mixed with a cancellation
-            failure = only_failure(group)
-            if isinstance(failure, RemoteError) and is_refusal(failure):
-                outcome = failure
-            else:
-                outcome = RemoteError(INTERNAL_ERROR, report(call, failure))
+            error = self._explain(call, only_failure(group))
         finally:
-            self._running.handler_ended()
-            self._end(call, None if outcome is None else Response(call.request.id, outcome))
+            self._slots.used -= 1
+            self._slots.on_release()
+            self._end(call, None if error is None else Response(call.id, error))
+            if done is not None:
+                self._let_next_begin(done)
 
-    def _end(self, call: Call, response: Response | None) -> None:
+    def _let_next_begin(self, done: trio.Event) -> None:
+        done.set()
+        if self._barrier is done:
+            self._barrier = None
+        elif self._last_notification is done:
+            self._last_notification = None
+
+    def _end(self, call: _C, response: Response | None) -> None:
         if not call.over:
             call.over = True
-            del self.calls[call.request.id]
-            call.responder.reply(response)
+            if call.id is None:
+                del self.calls[call]
+            else:
+                del self.calls[call.id]
+                call.responder.reply(response)
             if self._idle and not self.calls:
                 self._idle.unpark_all()
 
     def cancel(self, request_id: object) -> None:
         if not isinstance(request_id, int | str):
             return
-        if calls := self.calls.get(request_id):
-            calls[1].cancel()
-            self._end(calls[0], None)
+        if call := self.calls.get(request_id):
+            call.scope.cancel()
+            self._end(call, None)
         elif (early := self._early_cancels) is not None and len(str(request_id)) < 200:
             early[request_id] = trio.current_time() + _EARLY_CANCEL_LIFE
             if len(early) > _EARLY_CANCELS:
                 del early[next(iter(early))]
 
     def cancel_all(self) -> None:
-        self._refusal = "the session has ended"
-        for request_id in list(self.calls):
-            self.cancel(request_id)
+        self.closing = "the session has ended"
+        for call in list(self.calls.values()):
+            if call.id is None:
+                call.scope.cancel()
+            self.cancel(call.id)
 
     def drain(self, reason: str) -> None:
-        """Refuse new requests, and end those that would never end by themselves."""
-        self._refusal = reason
-        if self.session is not None:
-            self.session.drain()
-        for call, _ in self.calls.values():
+        """Refuse new calls, and end those that would never end by themselves."""
+        self.closing = reason
+        for call in self.calls.values():
             call.draining = True
-            if call.drain is not None:
-                call.drain()
+            if call.on_drain is not None:
+                call.on_drain()
 
     async def wait_idle(self) -> None:
         while self.calls:
             await self._idle.park()
 
 
-class _Batch:
-    def __init__(self, responder: Responder, size: int) -> None:
-        self._responder = responder
-        self._open = size
-        self._responses: list[Response] = []
-
-    async def send(self, frame: bytes) -> bool:
-        return await self._responder.send(frame)
-
-    def send_nowait(self, frame: bytes) -> None:
-        self._responder.send_nowait(frame)
-
-    def reply(self, response: Response | list[Response] | None) -> None:
-        if isinstance(response, Response):
-            self._responses.append(response)
-        self._open -= 1
-        if not self._open:
-            self._responder.reply(self._responses or None)
+def only_failure(error: Exception) -> Exception:
+    """Look through the groups that a handler's own nurseries wrap around one exception."""
+    while isinstance(error, ExceptionGroup) and (
+        len(error.exceptions) == 1 or all(is_refusal(e) for e in error.exceptions)
+    ):
+        error = error.exceptions[0]
+    return error
 
 
-def encode_reply(reply: Response | list[Response], running: RunningServer) -> bytes:
-    """A result that cannot be sent becomes an error, so that its caller still gets an outcome."""
-    if isinstance(reply, list):
-        return b"[%s]" % b",".join(encode_reply(response, running) for response in reply)
-    try:
-        frame = jsonrpc.encode(reply)
-        if len(frame) > MAX_MESSAGE_SIZE and len(frame) > running.limits.max_message_size:
-            raise too_large(max(MAX_MESSAGE_SIZE, running.limits.max_message_size))
-    except (TypeError, ValueError) as error:
-        problem = RemoteError(INTERNAL_ERROR, f"the result cannot be sent: {error}")
-        return jsonrpc.encode(Response(reply.id, problem))
-    return frame
+def is_refusal(error: BaseException) -> bool:
+    """Whether it was raised to be sent on; not so one that another server sent to a handler."""
+    return isinstance(error, RemoteError) and not error._received

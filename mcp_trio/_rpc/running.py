@@ -2,25 +2,33 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
+from typing import Any
 
 import trio
 
+from .._errors import RemoteError
 from .._scopes.nurseries import open_scope
-from .._server.rates import RateLimit
+from .._wire.jsonrpc import UNAVAILABLE
 from .changes import ChangeSubscription
-
-if TYPE_CHECKING:
-    from .._server.server import Server
+from .dispatcher import Slots
+from .limits import Limits
+from .rates import RateLimit
 
 
 class RunningServer:
+    """The state that the connections and handlers of one ``serve_*`` call share."""
+
     nursery: trio.Nursery
 
-    def __init__(self, server: "Server", *, local: bool) -> None:
-        self.server = server
-        self.limits = server._limits
+    def __init__(self, limits: Limits, *, local: bool, mask_errors: bool) -> None:
+        self.limits = limits
+        self.mask_errors = mask_errors
         #: Whether whoever can connect has the rights of this process anyway.
         self.local = local
         self.lifespan: Any = None
@@ -29,7 +37,8 @@ class RunningServer:
         self.rate_limit = None if calls is None else RateLimit(calls)
         self.connections = 0
         self.sessions = 0
-        self.handlers = 0
+        full = f"the server is at max_handlers ({limits.max_handlers:,}); try again later"
+        self.handlers = Slots(limits.max_handlers, RemoteError(UNAVAILABLE, full), self._wake)
         self.subscriptions: set[ChangeSubscription] = set()
         self.draining = trio.Event()
         self.ended = trio.Event()
@@ -94,31 +103,32 @@ class RunningServer:
 
     def connection_ended(self) -> None:
         self.connections -= 1
-        self._idle.unpark_all()
+        self._wake()
 
-    def handler_ended(self) -> None:
-        self.handlers -= 1
+    def _wake(self) -> None:
         if self._idle:
             self._idle.unpark_all()
 
     async def wait_idle(self) -> None:
-        while self.connections or self.handlers:
+        while self.connections or self.handlers.used:
             await self._idle.park()
 
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
-async def open_running_server(server: "Server", *, local: bool) -> AsyncIterator[RunningServer]:
+async def run_server(
+    running: RunningServer,
+    lifespan: Callable[[], AbstractAsyncContextManager[Any]],
+    all_running: set[RunningServer],
+) -> AsyncIterator[RunningServer]:
     """The lifespan outlives every handler. A drain that runs out of time cancels the block."""
-    running = RunningServer(server, local=local)
-    server._running.add(running)
+    all_running.add(running)
     try:
-        async with server._lifespan(server) if server._lifespan else nullcontext() as value:
-            running.lifespan = value
+        async with lifespan() as running.lifespan:
             with running._lifetime:
                 async with open_scope() as running.nursery:
                     yield running
     finally:
-        server._running.discard(running)
+        all_running.discard(running)
         running.ended.set()
         running._end.set_result(None)

@@ -9,24 +9,34 @@ import time
 from collections import Counter
 from typing import Any
 
+import attrs
 import trio
 
 from .._errors import RemoteError
-from .._rpc.call import Call, invalid_params
+from .._rpc.call import invalid_params
+from .._rpc.connection import ServerCall
 from .._rpc.identity import principal
-from .._wire import codec
+from .._wire import codec, methods
 from .._wire.jsonrpc import MISSING_CAPABILITY, Json
 
 _STATE_FORMAT = "v1"
-_NOT_PART_OF_THE_REQUEST = ("_meta", "inputResponses", "requestState")
+#: The params that the protocol adds around those of a method.
+ENVELOPE = ("_meta", "inputResponses", "requestState")
 
 
 class InputNeeded(Exception):  # noqa: N818 - not an error
-    """The handler has been unwound, and is to run again once these questions are answered."""
+    """The sign that a handler was unwound, and is to run again once it has these answers."""
 
-    def __init__(self, questions: Json, answered: Json) -> None:
+    def __init__(self, questions: Json) -> None:
         self.questions = questions
-        self.answered = answered
+
+    def as_result(self) -> Json:
+        return {"resultType": "input_required", "inputRequests": self.questions}
+
+
+def check_may_ask(call: ServerCall) -> None:
+    if not methods.facts(call.method).may_ask:
+        raise RuntimeError(f"{call.method} cannot ask the client for input")
 
 
 def _digest(value: object) -> str:
@@ -34,9 +44,12 @@ def _digest(value: object) -> str:
 
 
 class Questions:
-    """Of one run of a handler. Unwinding is a cancellation, which no ``except`` swallows."""
+    """The questions that one run of a handler has asked, and that have no answer yet.
 
-    def __init__(self, call: Call) -> None:
+    Unwinding the handler is a cancellation, which no ``except Exception`` swallows.
+    """
+
+    def __init__(self, call: ServerCall) -> None:
         self.unwinding = trio.CancelScope()
         self._call = call
         self._open: Json = {}
@@ -62,9 +75,7 @@ class Questions:
 
     def raise_if_open(self) -> None:
         if self._open:
-            # All answers, since a task may have been unwound before it came to its own.
-            answers = {key: a for key, a in self._call.answers.items() if a is not None}
-            raise InputNeeded(self._open, answers)
+            raise InputNeeded(self._open)
         if self.unwinding.cancelled_caught:
             raise RuntimeError("only the handler itself can ask, and not inside a shield")
 
@@ -83,31 +94,38 @@ def _require(declared: Json, needs: Json) -> None:
             )
 
 
-def _signature(call: Call, key: bytes, payload: str) -> str:
-    request = call.request
-    salient = {k: v for k, v in request.params.items() if k not in _NOT_PART_OF_THE_REQUEST and v}
-    bound = _digest(
-        [call.running.server._info.name, principal(call.identity), request.method, salient]
-    )
-    return hmac.new(key, f"{bound}.{payload}".encode(errors="replace"), "sha256").hexdigest()
+@attrs.frozen
+class StateSigner:
+    """The key that signs ``requestState``, so that a client can carry it but not change it."""
 
+    server_name: str
+    key: bytes = attrs.field(repr=False)
 
-def seal(call: Call, answered: Json) -> str:
-    """Return a ``requestState`` that holds only for this caller and request, and not for long."""
-    state = {"expires": time.time() + call.running.limits.answer_timeout, "answers": answered}
-    payload = f"{_STATE_FORMAT}.{base64.urlsafe_b64encode(codec.encode(state)).decode()}"
-    return f"{payload}.{_signature(call, call.running.server._state_key, payload)}"
+    def seal(self, call: ServerCall, inner_state: object) -> str:
+        """Return a state that holds only for this caller and request, and not for long."""
+        # All answers, since a task may have been unwound before it came to its own.
+        answers = {key: answer for key, answer in call.answers.items() if answer is not None}
+        state = {"expires": time.time() + call.running.limits.answer_timeout, "answers": answers}
+        if inner_state is not None:
+            state["state"] = inner_state
+        payload = f"{_STATE_FORMAT}.{base64.urlsafe_b64encode(codec.encode(state)).decode()}"
+        return f"{payload}.{self._signature(call, payload)}"
 
+    def unseal(self, call: ServerCall, sealed: str) -> tuple[Json, object]:
+        """Return the earlier answers, and the inner state. Raises `RemoteError`."""
+        payload, _, signature = sealed.rpartition(".")
+        expected = self._signature(call, payload)
+        version, _, encoded = payload.partition(".")
+        genuine = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
+        if not genuine or version != _STATE_FORMAT:
+            raise invalid_params("requestState is not from this server, caller and request")
+        state = codec.decode(base64.urlsafe_b64decode(encoded))
+        if state["expires"] < time.time():
+            raise invalid_params("requestState has expired; send the request anew")
+        return state["answers"], state.get("state")
 
-def unseal(call: Call, sealed: object) -> Json:
-    payload, _, signature = str(sealed).rpartition(".")
-    expected = _signature(call, call.running.server._state_key, payload)
-    version, _, encoded = payload.partition(".")
-    genuine = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
-    if not genuine or version != _STATE_FORMAT:
-        raise invalid_params("requestState is not from this server, caller and request")
-    state = codec.decode(base64.urlsafe_b64decode(encoded))
-    if state["expires"] < time.time():
-        raise invalid_params("requestState has expired; send the request anew")
-    answers: Json = state["answers"]
-    return answers
+    def _signature(self, call: ServerCall, payload: str) -> str:
+        salient = {k: v for k, v in call.params.items() if k not in ENVELOPE and v}
+        bound = _digest([self.server_name, principal(call.identity), call.method, salient])
+        message = f"{bound}.{payload}".encode(errors="replace")
+        return hmac.new(self.key, message, "sha256").hexdigest()

@@ -1,26 +1,36 @@
 """What a handler can know of its request, and do while it runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Generic, Literal, TypeVar, overload
+from types import MappingProxyType
+from typing import Any, Generic, Literal, TypeVar, get_args, overload
 
 import attrs
 import trio
 
 from .. import types
-from .._rpc.call import LOG_LEVELS, Call, invalid_params
+from .._rpc.call import invalid_params
+from .._rpc.connection import ServerCall
 from .._rpc.identity import Identity
 from .._schema.checking import OwnSchema
 from .._schema.dumping import checked_wire, to_json
 from .._schema.forms import form_of
 from .._schema.loading import loader_for
-from .._wire import methods
+from .._wire import methods, revisions
 from .._wire.jsonrpc import Json, meta_of
 from .asking import Questions
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=types.Model)
+
+LOG_LEVELS: tuple[str, ...] = get_args(types.LoggingLevel)
+
+
+def check_log_level(level: Any) -> str:
+    if level not in LOG_LEVELS:
+        raise invalid_params(f"the log level must be one of {', '.join(LOG_LEVELS)}")
+    return str(level)
 
 
 @attrs.frozen
@@ -37,7 +47,9 @@ class Answer(Generic[_T]):
 
 
 class Context:
-    """Given to a handler that has a parameter of this type. It is the same on every revision.
+    """A handler's view of its request, the same on every revision.
+
+    A handler gets one if it has a parameter of this type. Middleware has `Request.context`.
 
     A question (`elicit`, `elicit_url`, `sample`, `list_roots`) returns its answer if there is one
     already. If not, the handler is cancelled, and runs again from the top with the answer. So ask
@@ -50,8 +62,9 @@ class Context:
     `trio.from_thread.run`. Asking inside a shielded scope raises `RuntimeError`.
     """
 
-    def __init__(self, call: Call, questions: Questions) -> None:
+    def __init__(self, call: ServerCall, params: Json, questions: Questions) -> None:
         self._call = call
+        self._params = params
         self._questions = questions
 
     @property
@@ -85,7 +98,33 @@ class Context:
     @property
     def meta(self) -> dict[str, Any]:
         """The request's ``_meta``, with entries such as ``traceparent``."""
-        return meta_of(self._call.request.params)
+        received = meta_of(self._call.params)
+        hop = {key: value for key, value in received.items() if key in revisions.HOP_KEYS}
+        return hop | meta_of(self._params)  # a middleware may have changed the rest
+
+    @property
+    def request_id(self) -> int | str | None:
+        """The id that the client gave the request; ``None`` in a notification's handler."""
+        return self._call.id
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers, by lower-case name. A client may send any that it likes.
+
+        On a WebSocket they are those of the opening request. Other transports have none.
+        """
+        return MappingProxyType(self._call.headers)
+
+    async def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send the client a custom notification, ahead of the reply. Waits as `log` does.
+
+        Raises:
+            ValueError: ``method`` is one of the protocol's own notifications.
+            TypeError: JSON cannot hold ``params``.
+        """
+        methods.check_custom_notification(method)
+        await trio.lowlevel.checkpoint()
+        await self._call.notify(method, to_json(dict(params or {})))
 
     async def report_progress(
         self, progress: float, total: float | None = None, message: str | None = None
@@ -95,7 +134,7 @@ class Context:
         Waits while the client is not reading. If cancelled, the report goes whole or not at all.
         """
         await trio.lowlevel.checkpoint()
-        call, token = self._call, self.meta.get("progressToken")
+        call, token = self._call, meta_of(self._call.params).get(revisions.PROGRESS_TOKEN)
         if type(token) in (str, int) and (call.progress is None or progress > call.progress):
             call.progress = progress
             report = types.Progress(

@@ -4,24 +4,33 @@ import secrets
 
 from .._errors import RemoteError
 from .._schema.forms import choices_of
+from .._wire import methods
 from .._wire.jsonrpc import INTERNAL_ERROR, Json
+from .._wire.revisions import REVISIONS, sampled_types
 
-_STATELESS_FIELDS = ("resultType", "ttlMs", "cacheScope")
+_CACHE_FIELDS = ("ttlMs", "cacheScope")
 
 
 def downgrade_result(method: str, result: Json, revision: str) -> Json:
-    for field in _STATELESS_FIELDS:
-        result.pop(field, None)
+    """Return a copy. The result may be a middleware's or another server's, and lack any field."""
+    result = dict(result)
+    if result.get("resultType") == "complete":
+        del result["resultType"]
     if method == "tools/call":
         if not isinstance(result.get("structuredContent", {}), dict):
             del result["structuredContent"]  # the text has it too
-        if revision < "2025-06-18":
+        if not REVISIONS[revision].resource_links and "content" in result:
             result["content"] = [_block(block, revision) for block in result["content"]]
-    elif method == "prompts/get":
-        for message in result["messages"]:
-            message["content"] = _block(message["content"], revision)
-    elif method == "tools/list":
+    elif method == "prompts/get" and "messages" in result:
+        result["messages"] = [
+            message | {"content": _block(message["content"], revision)}
+            for message in result["messages"]
+        ]
+    elif method == "tools/list" and "tools" in result:
         result["tools"] = [_tool(tool) for tool in result["tools"]]
+    if methods.facts(method).cacheable:
+        for field in _CACHE_FIELDS:
+            result.pop(field, None)
     return result
 
 
@@ -40,9 +49,9 @@ def _tool(tool: Json) -> Json:
 
 
 def _block(block: Json, revision: str) -> Json:
-    if block["type"] == "resource_link" and revision < "2025-06-18":
+    if block["type"] == "resource_link" and not REVISIONS[revision].resource_links:
         return {"type": "text", "text": f"{block['name']}: {block['uri']}"}
-    if block["type"] == "audio" and revision < "2025-03-26":
+    if block["type"] == "audio" and not REVISIONS[revision].audio:
         sound = {"uri": "audio:inline", "mimeType": block["mimeType"], "blob": block["data"]}
         return {"type": "resource", "resource": sound}
     return block
@@ -50,14 +59,14 @@ def _block(block: Json, revision: str) -> Json:
 
 def downgrade_question(method: str, params: Json, revision: str) -> Json:
     if method == "elicitation/create":
-        if params["mode"] == "url":
-            return params | {"elicitationId": secrets.token_urlsafe(16)}
-        if revision < "2025-11-25":
+        if params.get("mode") == "url":
+            return {"elicitationId": secrets.token_urlsafe(16)} | params
+        if not REVISIONS[revision].rich_questions:
             return {
                 "message": params["message"],
                 "requestedSchema": _form(params["requestedSchema"]),
             }
-    elif method == "sampling/createMessage" and revision < "2025-11-25":
+    elif method == "sampling/createMessage" and not REVISIONS[revision].rich_questions:
         turns = [turn for message in params["messages"] for turn in _turns(message, revision)]
         return params | {"messages": turns}
     return params
@@ -66,7 +75,7 @@ def downgrade_question(method: str, params: Json, revision: str) -> Json:
 def _turns(message: Json, revision: str) -> list[Json]:
     """A message used to hold one block."""
     blocks = message["content"] if isinstance(message["content"], list) else [message["content"]]
-    kinds = ("text", "image") if revision < "2025-03-26" else ("text", "image", "audio")
+    kinds = sampled_types(revision) or ()
     for block in blocks:
         if block["type"] not in kinds:
             raise RemoteError(INTERNAL_ERROR, f"revision {revision} cannot sample {block['type']}")
@@ -95,7 +104,7 @@ def _form(schema: Json) -> Json:
 
 def upgrade_answer(params: Json, answer: Json, revision: str) -> Json:
     """Undo what `downgrade_question` did to a form."""
-    if revision >= "2025-11-25" or "requestedSchema" not in params:
+    if REVISIONS[revision].rich_questions or "requestedSchema" not in params:
         return answer
     if not isinstance(content := answer.get("content") or {}, dict):
         return answer
@@ -110,8 +119,8 @@ def upgrade_answer(params: Json, answer: Json, revision: str) -> Json:
 def usable_capabilities(declared: Json, revision: str) -> Json:
     """Leave out what a client declares but its revision has no message for."""
     usable = dict(declared)
-    if revision < "2025-06-18":
+    if not REVISIONS[revision].elicitation:
         usable.pop("elicitation", None)
-    if revision < "2025-11-25":
+    if not REVISIONS[revision].rich_questions:
         usable |= {name: {} for name in ("elicitation", "sampling") if name in usable}
     return usable

@@ -1,123 +1,84 @@
 """The adapter for the revisions that begin with ``initialize``: 2024-11-05 to 2025-11-25."""
 
-import itertools
-
 import trio
 
-from .._errors import ConnectionLostError, RemoteError
-from .._rpc.call import LOG_LEVELS, Call, Peer, Responder, invalid_params, read_params
-from .._rpc.changes import ChangeSubscription
-from .._rpc.running import RunningServer
-from .._wire import jsonrpc, methods, revisions
-from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, Notification, Request, Response
-from .asking import InputNeeded
+from .._errors import RemoteError
+from .._rpc.connection import ServerCall
+from .._rpc.pipeline import Handler, Request
+from .._rpc.session import Peer, Session
+from .._wire import methods, revisions
+from .._wire.jsonrpc import INTERNAL_ERROR, Json
+from .asking import ENVELOPE, check_may_ask
 from .downgrade import downgrade_question, downgrade_result, upgrade_answer, usable_capabilities
 from .features.resources import NotFoundError
-from .router import CAPABILITIES, MAY_ASK, METHODS
-from .stateless import no_such_method
 
 MAX_ROUNDS = 100
 
 _RESOURCE_NOT_FOUND = -32002
 
 
-class Session:
-    def __init__(self, running: RunningServer, initialize: Request) -> None:
-        """Raises `RemoteError`."""
-        params = read_params(methods.InitializeParams, initialize.params)
-        known = params.protocol_version in revisions.HANDSHAKE
-        revision = params.protocol_version if known else revisions.HANDSHAKE[0]
-        declared = usable_capabilities(initialize.params.get("capabilities") or {}, revision)
-        self.peer = Peer(revision, initialize.params.get("clientInfo"), declared, "info")
-        self.changes = ChangeSubscription(methods.LIST_CHANGES)
-        self._running = running
-        self._ids = itertools.count(1)
-        self._asked: dict[int | None, trio.MemorySendChannel[Response]] = {}
-        self._can_ask = True
+class HandshakeEra:
+    """The stage that keeps a session, and puts a result's questions to its client one by one."""
 
-    @property
-    def takes_batches(self) -> bool:
-        return self.peer.revision <= "2025-03-26"
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
 
-    def greeting(self) -> Json:
-        server = self._running.server
-        return {
-            "protocolVersion": self.peer.revision,
-            "capabilities": CAPABILITIES,
-            "serverInfo": server._info.to_wire(),
-            **({"instructions": server._instructions} if server._instructions else {}),
-        }
+    def takes(self, call: ServerCall) -> bool:
+        return call.connection.session is not None or call.method in ("initialize", "ping")
 
-    def answer_at_once(self, request: Request) -> Json | None:
-        """Serve a request that changes the session, so that it holds for the very next one."""
-        match request.method:
-            case "initialize":
-                raise RemoteError(INVALID_REQUEST, "the session is initialized already")
-            case "logging/setLevel":
-                if (level := request.params.get("level")) not in LOG_LEVELS:
-                    raise invalid_params(f"the log level must be one of {', '.join(LOG_LEVELS)}")
-                self.peer.log_level = level
-            case "resources/subscribe":
-                self.changes.watch(read_params(methods.ResourceParams, request.params).uri)
-            case "resources/unsubscribe":
-                self.changes.unwatch(read_params(methods.ResourceParams, request.params).uri)
-            case _:
-                return None
-        return {}
-
-    async def serve(self, call: Call) -> Json:
-        name = call.request.method
-        if (method := METHODS.get(name)) is None:
-            raise no_such_method(name)
-        for _ in range(MAX_ROUNDS):
+    async def serve(self, call: ServerCall) -> Json:
+        session = call.connection.session
+        call.peer = session.peer if session else peer_of(call.params)
+        params = first = call.params
+        if "requestState" in first or "inputResponses" in first:  # later stages trust these
+            params = first = {k: v for k, v in first.items() if k == "_meta" or k not in ENVELOPE}
+        for rounds in range(MAX_ROUNDS):
             try:
-                return downgrade_result(name, await method(call), self.peer.revision)
+                result = await self._handler(Request(call.method, params, _call=call))
             except NotFoundError as error:
                 raise RemoteError(_RESOURCE_NOT_FOUND, error.message, error.data) from None
-            except InputNeeded as needed:
-                questions, call.answers = needed.questions, needed.answered
-            if name not in MAY_ASK:
-                raise RuntimeError(f"{name} cannot ask the client for input")
-            for key, question in questions.items():
-                call.answers[key] = await self._ask(call, **question)
+            if result.get("resultType") != "input_required":
+                if session is None and call.method == "initialize" and not call.over:
+                    call.connection.begin_session(call.peer)
+                return downgrade_result(call.method, result, call.peer.revision)
+            check_may_ask(call)
+            assert session is not None
+            params = first | await _answer(call, session, result, rounds)
         raise RuntimeError(f"the handler still asks for input after {MAX_ROUNDS} rounds")
 
-    async def _ask(self, call: Call, method: str, params: Json) -> Json:
-        request = Request(
-            next(self._ids), method, downgrade_question(method, params, self.peer.revision)
-        )
-        assert type(request.id) is int
-        self._asked[request.id], replies = trio.open_memory_channel[Response](1)
-        limit = self._running.limits.answer_timeout
-        problem = f"none came within {limit:g} s"
-        try:
-            with trio.move_on_after(limit):
-                if not (self._can_ask and await call.responder.send(jsonrpc.encode(request))):
-                    raise RemoteError(
-                        INTERNAL_ERROR, f"there is no stream on which to ask {method}"
-                    )
-                outcome = (await replies.receive()).outcome
-                if isinstance(outcome, dict):
-                    return upgrade_answer(params, outcome, self.peer.revision)
-                problem = str(outcome)
-        finally:
-            if self._asked.pop(request.id, None):  # so that the client stops asking its user
-                withdrawal = Notification(methods.CANCELLED, {"requestId": request.id})
-                call.responder.send_nowait(jsonrpc.encode(withdrawal))
-        raise RemoteError(INTERNAL_ERROR, f"no answer to {method}: {problem}")
 
-    def take_answer(self, response: Response) -> None:
-        if asker := self._asked.pop(jsonrpc.own_id(response.id), None):
-            asker.send_nowait(response)
+def peer_of(initialize: Json) -> Peer:
+    """Read the params of ``initialize``, however malformed. Its handler is what checks them."""
+    if (revision := initialize.get("protocolVersion")) not in revisions.HANDSHAKE:
+        revision = revisions.HANDSHAKE[0]
+    declared = initialize.get("capabilities")
+    usable = usable_capabilities(declared if isinstance(declared, dict) else {}, revision)
+    return Peer(revision, initialize.get("clientInfo"), usable, "info")
 
-    def drain(self) -> None:
-        """No more answers can come."""
-        self._can_ask = False
-        self.changes.close()
-        for request_id in list(self._asked):
-            self.take_answer(Response(request_id, ConnectionLostError("the session is ending")))
 
-    @trio.lowlevel.enable_ki_protection
-    async def pass_on_changes(self, responder: Responder) -> None:
-        while change := await self.changes.next():
-            await responder.send(jsonrpc.encode(Notification(*change)))
+async def _answer(call: ServerCall, session: Session, result: Json, rounds: int) -> Json:
+    """Do what a stateless client would, and return what it would add to the next round's params."""
+    wanted = methods.InputRequiredResult.from_wire(result)
+    added: Json = {} if wanted.request_state is None else {"requestState": wanted.request_state}
+    if not wanted.input_requests:
+        await trio.sleep(methods.pause_before_round(rounds))
+        return added
+    answers = {
+        key: await _ask(call, session, asked.method, asked.params or {})
+        for key, asked in wanted.input_requests.items()
+    }
+    call.answers |= answers
+    return added | {"inputResponses": answers}
+
+
+async def _ask(call: ServerCall, session: Session, method: str, params: Json) -> Json:
+    revision, limit = session.peer.revision, call.running.limits.answer_timeout
+    problem = f"none came within {limit:g} s"
+    with trio.move_on_after(limit):
+        question = downgrade_question(method, params, revision)
+        if (outcome := await session.request(call.responder, method, question)) is None:
+            raise RemoteError(INTERNAL_ERROR, f"there is no stream on which to ask {method}")
+        if isinstance(outcome, dict):
+            return upgrade_answer(params, outcome, revision)
+        problem = str(outcome)
+    raise RemoteError(INTERNAL_ERROR, f"no answer to {method}: {problem}")

@@ -2,8 +2,8 @@
 
 import inspect
 import secrets
-from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
@@ -11,19 +11,26 @@ import attrs
 import trio
 
 from .. import types
+from .._errors import check_type
 from .._rpc.identity import scope_names
 from .._rpc.limits import CacheHint, Limits
-from .._rpc.running import RunningServer, open_running_server
-from .._schema.dumping import checked_wire
+from .._rpc.pipeline import Middleware, check_middleware
+from .._rpc.running import RunningServer, run_server
+from .._schema.dumping import checked_wire, to_json
 from .._transports.channel import LineChannel
 from .._transports.memory import InProcess, MemoryStream
 from .._transports.server.duplex import DuplexConnection
 from .._wire import methods, revisions
-from .features.catalog import Catalog
+from .asking import StateSigner
+from .features.custom import CustomHandler
 from .features.functions import Function
 from .features.prompts import PromptHandler
+from .features.registry import Registry
 from .features.resources import ResourceHandler
 from .features.tools import ToolHandler
+from .lifecycle import Lifecycle
+from .pipeline import Pipeline
+from .router import Router
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -57,7 +64,7 @@ class ServerStatistics:
 
 
 class Server(InProcess):
-    """Tools, resources and prompts. It holds no resources until it is served.
+    """A set of tools, resources and prompts. It opens nothing until it is served.
 
     Pass it to a ``serve_*`` function, `open_asgi_app` or `open_client`; to several at once if you
     like. The decorators return the function unchanged, and work while it is being served too:
@@ -76,6 +83,8 @@ class Server(InProcess):
         page_size: The most items on one page of a list.
         state_key: At least 32 secret bytes that sign ``requestState``. Replicas need the same.
         mask_errors: Keep the text of handlers' exceptions from clients.
+        middleware: Async functions that every request passes through. The first is outermost.
+        extensions: The extensions to declare in its capabilities, each with its settings.
 
     Raises:
         ValueError: An option is unusable, such as a short ``state_key``.
@@ -98,6 +107,8 @@ class Server(InProcess):
         page_size: int = 1000,
         state_key: bytes | None = None,
         mask_errors: bool = False,
+        middleware: Iterable[Middleware] = (),
+        extensions: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         if state_key is not None and (
             type(state_key) is not bytes or len(state_key) < _MIN_KEY_SIZE
@@ -115,21 +126,26 @@ class Server(InProcess):
             website_url=website_url,
             icons=icons,
         )
-        self._signature = {revisions.SERVER_INFO: checked_wire(self._info)}
-        self._instructions = instructions
+        info, cache = checked_wire(self._info), cache or CacheHint()
         self._lifespan = lifespan
         self._limits = limits or Limits()
-        self._cache = cache or CacheHint()
-        self._page_size = page_size
-        self._state_key = state_key or secrets.token_bytes(_MIN_KEY_SIZE)
         self._mask_errors = mask_errors
         self._running: set[RunningServer] = set()
-        tools, prompts, resources = (partial(self._announce, name) for name in methods.LIST_CHANGES)
-        self._tools = Catalog[ToolHandler]("tool", tools)
-        self._prompts = Catalog[PromptHandler]("prompt", prompts)
-        self._resources = Catalog[ResourceHandler]("resource", resources)
-        self._templates = Catalog[ResourceHandler]("resource template", resources)
-        self._completers: dict[tuple[str, str], Function] = {}
+        self._router = Router()
+        self._registry = Registry(self._announce, page_size, cache)
+        self._registry.add_routes(self._router)
+        Lifecycle(self._router, info, instructions, cache).add_routes()
+        check_type("extensions", extensions, Mapping | None, "a mapping of names to settings")
+        for extension, settings in (extensions or {}).items():
+            check_type(f"the settings of {extension}", settings, Mapping, "a mapping, such as {}")
+            self._router.declare_extension(extension, to_json(dict(settings)))
+        self._pipeline = Pipeline(
+            self._router,
+            self._registry,
+            check_middleware(middleware),
+            StateSigner(name, state_key or secrets.token_bytes(_MIN_KEY_SIZE)),
+            {revisions.SERVER_INFO: info},
+        )
 
     def __repr__(self) -> str:
         return f"<mcp_trio.Server {self._info.name!r}>"
@@ -167,7 +183,7 @@ class Server(InProcess):
                 icons=icons,
                 meta=meta,
             )
-            self._tools.add(tool.name, ToolHandler(function, tool, scope_names(scopes)))
+            self._registry.tools.add(tool.name, ToolHandler(function, tool, scope_names(scopes)))
             return handler
 
         return register
@@ -205,7 +221,9 @@ class Server(InProcess):
                 "meta": meta,
             }
             resource = ResourceHandler(function, uri, fields, cache or CacheHint())
-            (self._templates if resource.template else self._resources).add(uri, resource)
+            (self._registry.templates if resource.template else self._registry.resources).add(
+                uri, resource
+            )
             return handler
 
         return register
@@ -235,7 +253,7 @@ class Server(InProcess):
                 icons=icons,
                 meta=meta,
             )
-            self._prompts.add(prompt.name, PromptHandler(function, prompt))
+            self._registry.prompts.add(prompt.name, PromptHandler(function, prompt))
             return handler
 
         return register
@@ -253,7 +271,9 @@ class Server(InProcess):
         Raises:
             ValueError: There is no such prompt, template or argument.
         """
-        if (found := self._prompts.get(owner) or self._templates.get(owner)) is None:
+        if (
+            found := self._registry.prompts.get(owner) or self._registry.templates.get(owner)
+        ) is None:
             raise ValueError(f"there is no prompt or resource template {owner!r}")
         if found.function.others is None and all(
             m.name != argument for m in found.function.members
@@ -264,29 +284,63 @@ class Server(InProcess):
             function = Function(handler)
             if {m.name for m in function.members if m.required} - {"value", "arguments"}:
                 raise TypeError(f"{function.name} may take only value, arguments and a Context")
-            self._completers[owner, argument] = function
+            self._registry.completers[owner, argument] = function
+            return handler
+
+        return register
+
+    def method(self, name: str) -> Callable[[_F], _F]:
+        """Offer a function as a custom method, such as ``"acme/reindex"``.
+
+        It takes the params, as plain JSON without ``_meta``, and optionally a `Context`. It returns
+        a JSON object, or raises `RemoteError`. Nothing checks the params for it.
+
+        Raises:
+            ValueError: The method has a handler already, as the protocol's own do.
+        """
+        check_type("the method's name", name, str, 'a string, as in @server.method("acme/reindex")')
+
+        def register(handler: _F) -> _F:
+            self._router.add({name: CustomHandler(handler)})
+            return handler
+
+        return register
+
+    def notification(self, name: str) -> Callable[[_F], _F]:
+        """Have a function handle a custom notification. It takes what a custom method does.
+
+        One connection's notifications are handled in order, beside its requests.
+
+        Raises:
+            ValueError: The notification has a handler already, as the protocol's own do.
+        """
+        methods.check_custom_notification(name)
+
+        def register(handler: _F) -> _F:
+            if name in self._router.notifications:
+                raise ValueError(f"the notification {name!r} has a handler already")
+            self._router.notifications[name] = CustomHandler(handler)
             return handler
 
         return register
 
     def remove_tool(self, name: str) -> None:
         """Stop offering a tool; running calls go on. Raises `KeyError` if there is none."""
-        self._tools.remove(name)
+        self._registry.tools.remove(name)
 
     def remove_prompt(self, name: str) -> None:
         """Stop offering a prompt. Raises `KeyError` if there is none."""
-        self._prompts.remove(name)
-        self._forget_completers(name)
+        self._registry.prompts.remove(name)
+        self._registry.forget_completers(name)
 
     def remove_resource(self, uri: str) -> None:
         """Stop offering a resource or a URI template. Raises `KeyError` if there is none."""
-        (self._templates if self._templates.get(uri) else self._resources).remove(uri)
-        self._forget_completers(uri)
-
-    def _forget_completers(self, owner: str) -> None:
-        for key in list(self._completers):
-            if key[0] == owner:
-                self._completers.pop(key, None)
+        (
+            self._registry.templates
+            if self._registry.templates.get(uri)
+            else self._registry.resources
+        ).remove(uri)
+        self._registry.forget_completers(uri)
 
     def notify_resource_updated(self, uri: str) -> None:
         """Tell those who watch this URI that it has changed. Never waits; works in any thread."""
@@ -314,12 +368,18 @@ class Server(InProcess):
         return ServerStatistics(
             connections=sum(running.connections for running in services),
             sessions=sum(running.sessions for running in services),
-            handlers=sum(running.handlers for running in services),
+            handlers=sum(running.handlers.used for running in services),
         )
 
+    def _run(self, *, local: bool) -> AbstractAsyncContextManager[RunningServer]:
+        """Enter the lifespan, and open the scope of one ``serve_*`` call."""
+        running = RunningServer(self._limits, local=local, mask_errors=self._mask_errors)
+        lifespan = partial(self._lifespan, self) if self._lifespan else nullcontext
+        return run_server(running, lifespan, self._running)
+
     async def _serve_in_process(self, stream: MemoryStream, ready: trio.Event) -> None:
-        async with open_running_server(self, local=True) as running:
+        async with self._run(local=True) as running:
             running.connections = 1
             ready.set()
             channel = LineChannel(stream, self._limits.max_message_size)
-            await DuplexConnection(running, channel, grace=0).serve(stream.close)
+            await DuplexConnection(self._pipeline, running, channel, grace=0).serve(stream.close)

@@ -12,7 +12,7 @@ from .._os.listeners import listen_tcp, listen_unix
 from .._os.sockets import Connection
 from .._os.stdio import claim_stdio
 from .._rpc.identity import ProtectedResource
-from .._rpc.running import RunningServer, open_running_server
+from .._rpc.running import RunningServer
 from .._transports.channel import LineChannel
 from .._transports.server.accepting import Listeners, serve_listeners
 from .._transports.server.duplex import SOCKET_GRACE, DuplexConnection
@@ -34,11 +34,12 @@ async def serve_stdio(
         OSError: The process was started without them.
     """
     with claim_stdio() as stream:
-        async with open_running_server(server, local=True) as running:
+        async with server._run(local=True) as running:
             running.connections = 1
             channel = LineChannel(stream, running.limits.max_message_size)
             task_status.started()
-            await DuplexConnection(running, channel, grace=running.limits.drain_timeout).serve()
+            grace = running.limits.drain_timeout
+            await DuplexConnection(server._pipeline, running, channel, grace=grace).serve()
 
 
 @trio.lowlevel.enable_ki_protection
@@ -77,13 +78,20 @@ async def serve_http(
     """
     from .._http.server_connection import HttpServer
     from .._transports.server.endpoint import Endpoint
+    from .._transports.server.rejections import reject
 
     guard = Guard(allowed_hosts, allowed_origins, auth)
     async with (
-        open_running_server(server, local=False) as running,
+        server._run(local=False) as running,
         listen_tcp(host, port) as listeners,
     ):
-        http = HttpServer(running, Endpoint(running, guard, path))
+        http = HttpServer(
+            Endpoint(server._pipeline, running, guard, path).handle,
+            reject,
+            running.draining,
+            header_timeout=running.limits.header_timeout,
+            idle_timeout=running.limits.idle_timeout,
+        )
         with running.on_drain(http.close_idle):
             await serve_listeners(
                 running, listeners, ssl_context, http.serve, task_status, http.make_room
@@ -110,10 +118,10 @@ async def serve_websocket(
 
     guard = Guard(allowed_hosts, allowed_origins, auth)
     async with (
-        open_running_server(server, local=False) as running,
+        server._run(local=False) as running,
         listen_tcp(host, port) as listeners,
     ):
-        serve = partial(serve_upgrade, running, guard)
+        serve = partial(serve_upgrade, server._pipeline, running, guard)
         await serve_listeners(running, listeners, ssl_context, serve, task_status)
 
 
@@ -131,10 +139,10 @@ async def serve_tcp(
     Its options, its errors and what cancelling it does are as in `serve_http`.
     """
     async with (
-        open_running_server(server, local=False) as running,
+        server._run(local=False) as running,
         listen_tcp(host, port) as listeners,
     ):
-        serve = partial(_serve_lines, running)
+        serve = partial(_serve_lines, server, running)
         await serve_listeners(running, listeners, ssl_context, serve, task_status)
 
 
@@ -154,13 +162,13 @@ async def serve_unix(
     Raises:
         OSError: The path cannot be listened on, as when a live server has it.
     """
-    async with open_running_server(server, local=True) as running:
+    async with server._run(local=True) as running:
         with listen_unix(Path(path)) as listeners:
-            serve = partial(_serve_lines, running)
+            serve = partial(_serve_lines, server, running)
             await serve_listeners(running, listeners, ssl_context, serve, task_status)
 
 
-async def _serve_lines(running: RunningServer, connection: Connection) -> None:
+async def _serve_lines(server: Server, running: RunningServer, connection: Connection) -> None:
     channel = LineChannel(connection, running.limits.max_message_size)
-    duplex = DuplexConnection(running, channel, grace=SOCKET_GRACE, guarded=True)
+    duplex = DuplexConnection(server._pipeline, running, channel, grace=SOCKET_GRACE, guarded=True)
     await duplex.serve(connection.close)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._text import excerpt
 from .jsonrpc import Json
+from .methods import facts
 
 PROTOCOL_VERSION = "mcp-protocol-version"
 SESSION_ID = "mcp-session-id"
@@ -16,7 +17,6 @@ NAME = "mcp-name"
 #: Each ``Mcp-Param-*`` header of a tool, with the path to its value in the arguments.
 ParamHeaders = dict[str, tuple[str, ...]]
 
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _ANNOTATION = "x-mcp-header"
 _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _PLAIN = re.compile(r"(?:[!-~](?:[ -~]*[!-~])?)?")
@@ -49,7 +49,7 @@ def decode_value(header: str) -> str:
 
 def name_of(method: str, params: Json) -> Any:
     """Return the value that ``Mcp-Name`` mirrors, or None if the method has none."""
-    return params.get(_NAMED_BY[method]) if method in _NAMED_BY else None
+    return params.get(key) if (key := facts(method).named_by) else None
 
 
 def param_headers(input_schema: Json) -> ParamHeaders:

@@ -8,7 +8,7 @@ import attrs
 
 from .._errors import McpError, ProtocolError, RemoteError
 from .._text import excerpt
-from . import codec
+from . import codec, revisions
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -18,6 +18,8 @@ INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
+#: Ours, outside the range that the protocol reserves: refused before it ran, since we are full.
+UNAVAILABLE = -31503
 #: Only a server of the stateless era sends these.
 STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 
@@ -27,6 +29,8 @@ Json = dict[str, Any]
 
 @attrs.define
 class Request:
+    """A message that wants a reply."""
+
     id: Id
     method: str
     params: Json
@@ -37,6 +41,8 @@ class Request:
 
 @attrs.define
 class Notification:
+    """A message that gets no reply."""
+
     method: str
     params: Json
 
@@ -79,7 +85,7 @@ class Response:
 
 @attrs.define
 class Invalid:
-    """Not a message. A client skips it; a server answers with `reply`."""
+    """Input that is no message. A client skips it; a server answers with `reply`."""
 
     problem: str
     code: int = INVALID_REQUEST
@@ -111,6 +117,14 @@ def parse(frame: bytes) -> Message | list[Message]:
     if type(value) is list and value:
         return [_classify(item) for item in value]
     return _classify(value)
+
+
+def parse_from_client(frame: bytes) -> Message | list[Message]:
+    """Like `parse`, for a server, which owes even a message that is too deep an error reply."""
+    try:
+        return parse(frame)
+    except codec.LimitError as error:
+        return Invalid(str(error), id=_salvage_request_id(frame))
 
 
 def _classify(value: Any) -> Message:
@@ -183,7 +197,7 @@ def reply_behind_noise(frame: bytes) -> Response | None:
     return None
 
 
-def salvage_request_id(frame: bytes) -> Id | None:
+def _salvage_request_id(frame: bytes) -> Id | None:
     """Find the id of a request that is too deep to read, if it comes first or last."""
     match = _REQUEST_ID_FIRST.match(frame[:512]) or _REQUEST_ID_LAST.search(frame[-256:])
     found: Id | None = codec.decode(match[1]) if match else None
@@ -200,3 +214,15 @@ def own_id(value: object) -> int | None:
 def meta_of(params: Json) -> Json:
     meta = params.get("_meta")
     return meta if type(meta) is dict else {}
+
+
+def is_stateless(params: Json) -> bool:
+    return revisions.PROTOCOL_VERSION in meta_of(params)
+
+
+def without_hop_keys(params: Json) -> Json:
+    """Return a copy, less the entries of ``_meta`` that describe one connection."""
+    rest = {key: value for key, value in params.items() if key != "_meta"}
+    if meta := {k: v for k, v in meta_of(params).items() if k not in revisions.HOP_KEYS}:
+        rest["_meta"] = meta
+    return rest

@@ -1,25 +1,86 @@
-"""The params and results of the protocol's methods, where users never meet them."""
+"""The table of the protocol's methods, and those params and results that users never meet."""
 
-from typing import Any
+from typing import Any, Literal
+
+import attrs
 
 from .. import types
+from .._errors import check_type
 from ..types import Model
 from ..types._features import CacheableResult, Result
 from ..types._model import model
 
-#: Safe to send twice, by the protocol's own definition.
-READ_ONLY = frozenset(
-    {
-        "ping",
-        "server/discover",
-        "tools/list",
-        "prompts/list",
-        "resources/list",
-        "resources/templates/list",
-        "resources/read",
-        "completion/complete",
-    }
-)
+LISTEN = "subscriptions/listen"
+
+
+@attrs.frozen
+class Listing:
+    """What a list method lists: its key in the result, its model, and an item's unique field."""
+
+    key: str
+    kind: type[Model]
+    identity: str
+
+
+@attrs.frozen(kw_only=True)
+class Method:
+    """What clients, servers and transports must know of one method."""
+
+    #: The one era that has it, if not both do.
+    era: Literal["stateless", "handshake"] | None = None
+    #: Whether it is safe to send twice, by the protocol's own definition.
+    read_only: bool = False
+    #: Whether a server may answer it with questions.
+    may_ask: bool = False
+    #: Whether its result says how long it may be kept.
+    cacheable: bool = False
+    #: Whether it begins a connection. Such a request is never cancelled by a notice.
+    opens: bool = False
+    #: Whether it must have taken effect before the client's next request begins.
+    changes_session: bool = False
+    #: Whether a peer that is at its limit of handlers still serves it.
+    urgent: bool = False
+    #: The param that the header ``Mcp-Name`` repeats.
+    named_by: str | None = None
+    listing: Listing | None = None
+
+
+def _list_of(key: str, kind: type[Model], identity: str) -> Method:
+    return Method(read_only=True, cacheable=True, listing=Listing(key, kind, identity))
+
+
+_SETTING = Method(era="handshake", changes_session=True, urgent=True)
+
+METHODS = {
+    "server/discover": Method(era="stateless", read_only=True, cacheable=True, opens=True),
+    "initialize": attrs.evolve(_SETTING, opens=True),
+    "ping": Method(era="handshake", read_only=True, urgent=True),
+    "logging/setLevel": _SETTING,
+    "resources/subscribe": _SETTING,
+    "resources/unsubscribe": _SETTING,
+    LISTEN: Method(era="stateless"),
+    "tools/list": _list_of("tools", types.Tool, "name"),
+    "prompts/list": _list_of("prompts", types.Prompt, "name"),
+    "resources/list": _list_of("resources", types.Resource, "uri"),
+    "resources/templates/list": _list_of(
+        "resourceTemplates", types.ResourceTemplate, "uri_template"
+    ),
+    "tools/call": Method(may_ask=True, named_by="name"),
+    "prompts/get": Method(may_ask=True, named_by="name"),
+    "resources/read": Method(read_only=True, may_ask=True, cacheable=True, named_by="uri"),
+    "completion/complete": Method(read_only=True),
+}
+_CUSTOM = Method(may_ask=True)
+
+
+def facts(method: str) -> Method:
+    return METHODS.get(method, _CUSTOM)
+
+
+def pause_before_round(rounds: int) -> float:
+    """Return the seconds to wait when a server asks nothing, and only wants to be asked again."""
+    return min(1, 0.01 * 2.0**rounds)
+
 
 #: Each list-changed notification, the `SubscriptionFilter` field that asks for it, and its event.
 LIST_CHANGES: dict[str, tuple[str, type[types.Event]]] = {
@@ -32,10 +93,23 @@ ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
 PROGRESS = "notifications/progress"
 LOG_MESSAGE = "notifications/message"
+INITIALIZED = "notifications/initialized"
+#: The notifications that the runtime itself sends and handles. Any other is the application's.
+NOTIFICATIONS = frozenset(
+    {*LIST_CHANGES, RESOURCE_UPDATED, ACKNOWLEDGED, CANCELLED, PROGRESS, LOG_MESSAGE, INITIALIZED}
+)
+
+
+def check_custom_notification(method: object) -> None:
+    check_type("method", method, str, "a string")
+    if method in NOTIFICATIONS:
+        raise ValueError(f"{method} is the protocol's own, and mcp-trio sends and handles it")
 
 
 @model
 class InitializeParams(Model):
+    """The params of ``initialize``."""
+
     protocol_version: str
     capabilities: types.ClientCapabilities | None = None
     client_info: types.Implementation | None = None
@@ -43,6 +117,8 @@ class InitializeParams(Model):
 
 @model
 class InitializeResult(Result):
+    """The result of ``initialize``."""
+
     protocol_version: str
     capabilities: types.ServerCapabilities | None = None
     server_info: types.Implementation | None = None
@@ -51,6 +127,8 @@ class InitializeResult(Result):
 
 @model
 class DiscoverResult(CacheableResult):
+    """The result of ``server/discover``."""
+
     supported_versions: list[str]
     capabilities: types.ServerCapabilities | None = None
     instructions: str | None = None
@@ -58,23 +136,31 @@ class DiscoverResult(CacheableResult):
 
 @model
 class InputRequest(Model):
+    """One question of a server."""
+
     method: str
     params: dict[str, Any] | None = None
 
 
 @model
 class InputRequiredResult(Result):
+    """A result that asks for answers, and for the request to be sent again."""
+
     input_requests: dict[str, InputRequest] | None = None
     request_state: str | None = None
 
 
 @model
 class ListRootsResult(Model):
+    """The answer to ``roots/list``."""
+
     roots: list[types.Root]
 
 
 @model
 class ListParams(Model):
+    """The params of any list method."""
+
     cursor: str | None = None
 
 
@@ -87,13 +173,15 @@ class Page(CacheableResult):
 
 @model
 class MultiRoundParams(Model):
+    """The params that a request gains when it is sent again with answers."""
+
     input_responses: dict[str, Any] | None = None
     request_state: str | None = None
 
 
 @model
 class CallParams(MultiRoundParams):
-    """Of ``tools/call`` and ``prompts/get``."""
+    """The params of ``tools/call`` and ``prompts/get``."""
 
     name: str
     arguments: dict[str, Any] | None = None
@@ -101,22 +189,30 @@ class CallParams(MultiRoundParams):
 
 @model
 class ResourceParams(MultiRoundParams):
+    """The params of the methods that name one resource."""
+
     uri: str
 
 
 @model
 class CompletedArgument(Model):
+    """The argument that a completion is for, and its text so far."""
+
     name: str
     value: str
 
 
 @model
 class CompletionContext(Model):
+    """The other arguments, as far as they are filled in."""
+
     arguments: dict[str, str] | None = None
 
 
 @model
 class CompleteParams(Model):
+    """The params of ``completion/complete``."""
+
     ref: types.PromptReference | types.ResourceTemplateReference
     argument: CompletedArgument
     context: CompletionContext | None = None
@@ -124,17 +220,21 @@ class CompleteParams(Model):
 
 @model
 class CompleteResult(Result):
+    """The result of ``completion/complete``."""
+
     completion: types.Completion
 
 
 @model
 class ListenParams(Model):
-    """Of ``subscriptions/listen`` and of its acknowledgement."""
+    """The params of ``subscriptions/listen`` and of its acknowledgement."""
 
     notifications: types.SubscriptionFilter
 
 
 @model
 class CancelledParams(Model):
+    """The params of a cancel notice."""
+
     request_id: str | int
     reason: str | None = None

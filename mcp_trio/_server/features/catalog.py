@@ -13,6 +13,8 @@ from ..._wire.jsonrpc import Json
 
 
 class _Listed(Protocol):
+    """A handler that has an entry in a list."""
+
     listing: Json
 
 
@@ -20,7 +22,7 @@ _H = TypeVar("_H", bound=_Listed)
 
 
 class Catalog(Generic[_H]):
-    """Any thread may change it."""
+    """The handlers of one kind, in the order of their adding. Any thread may change it."""
 
     def __init__(self, kind: str, on_change: Callable[[], None]) -> None:
         self._kind = kind

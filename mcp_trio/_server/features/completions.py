@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 from ... import types
-from ..._rpc.call import Call, invalid_params, read_params
+from ..._rpc.pipeline import Request
 from ..._schema.describing import options_of, schema_of
 from ..._schema.dumping import checked_wire
-from ..._text import excerpt
 from ..._wire import methods
 from ..._wire.jsonrpc import Json
 from .functions import Function
@@ -14,23 +13,16 @@ from .functions import Function
 _MAX_VALUES = 100  # the protocol's limit
 
 
-async def complete(call: Call) -> Json:
-    params = read_params(methods.CompleteParams, call.request.params)
-    server, ref, argument = call.running.server, params.ref, params.argument
-    if isinstance(ref, types.PromptReference):
-        owner = ref.name
-        function = prompt.function if (prompt := server._prompts.get(owner)) else None
-    else:
-        owner = ref.uri
-        resource = server._templates.get(owner) or server._resources.get(owner)
-        function = resource.function if resource else None
-    if function is None:
-        raise invalid_params(f"no such prompt or resource template: {excerpt(owner)}")
-    if completer := server._completers.get((owner, argument.name)):
+async def complete(
+    request: Request, params: methods.CompleteParams, function: Function, completer: Function | None
+) -> Json:
+    """Suggest values for an argument of ``function``."""
+    argument = params.argument
+    if completer is not None:
         known = (params.context and params.context.arguments) or {}
         offered = {"value": argument.value, "arguments": known}
         keywords = {m.name: offered[m.name] for m in completer.members if m.name in offered}
-        found = await completer.run(call, keywords)
+        found = await completer.run(request, keywords)
     else:
         found = _choices(function, argument.name, argument.value)
     if not isinstance(found, types.Completion):

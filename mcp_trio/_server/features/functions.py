@@ -3,13 +3,13 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import trio
 
-from ..._rpc.call import Call
+from ..._rpc.pipeline import Request
 from ..._schema.checking import OwnSchema
 from ..._schema.describing import object_schema, schema_of
 from ..._schema.docstrings import read_docstring
@@ -19,11 +19,14 @@ from ..._wire import codec
 from ..._wire.jsonrpc import Json
 from ..asking import Questions
 from ..context import Context
+from ..router import call_of
 
 _Parameter = inspect.Parameter
 
 
 class Function:
+    """An author's function, with what its signature says about its arguments and result."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raise TypeError if it cannot be a handler."""
         if not callable(function):
@@ -118,26 +121,37 @@ class Function:
             raise ValueError(problem)
         return self.bind(values)
 
-    async def run(self, call: Call, keywords: Json) -> Any:
+    async def run(self, request: Request, keywords: Json) -> Any:
         """Return what it returns. Raises `InputNeeded` if it asked what is not yet answered."""
-        if self._context_name is None:
-            return await self._invoke(call, keywords)
-        questions = Questions(call)
-        with questions.unwinding:
-            context = Context(call, questions)
-            value = await self._invoke(call, {**keywords, self._context_name: context})
-        questions.raise_if_open()
-        return value
-
-    @trio.lowlevel.disable_ki_protection
-    async def _invoke(self, call: Call, keywords: Json) -> Any:
-        if self._is_async:
-            return await self._function(**keywords)
-        # In a list, since Trio refuses a coroutine, which a plain wrapper of one returns.
-        [value] = await trio.to_thread.run_sync(
-            lambda: [self._function(**keywords)], limiter=call.running.threads
+        if (name := self._context_name) is None:
+            return await invoke(request, self._function, self._is_async, (), keywords)
+        return await with_context(
+            request,
+            lambda ctx: invoke(request, self._function, self._is_async, (), keywords | {name: ctx}),
         )
-        return await value if inspect.iscoroutine(value) else value
+
+
+async def with_context(request: Request, run: Callable[[Context], Awaitable[Any]]) -> Any:
+    """Give ``run`` a `Context`. Raises `InputNeeded` if it asked what is not yet answered."""
+    questions = Questions(call := call_of(request))
+    with questions.unwinding:
+        value = await run(Context(call, request.params, questions))
+    questions.raise_if_open()
+    return value
+
+
+@trio.lowlevel.disable_ki_protection
+async def invoke(
+    request: Request, function: Callable[..., Any], is_async: bool, args: Any, keywords: Json
+) -> Any:
+    """Run an author's function, in a thread if it is synchronous."""
+    if is_async:
+        return await function(*args, **keywords)
+    # In a list, since Trio refuses a coroutine, which a plain wrapper of one returns.
+    [value] = await trio.to_thread.run_sync(
+        lambda: [function(*args, **keywords)], limiter=call_of(request).running.threads
+    )
+    return await value if inspect.iscoroutine(value) else value
 
 
 def _guarded_loader(hint: Any) -> Loader | None:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ... import types
-from ..._rpc.call import Call, invalid_params
+from ..._rpc.call import invalid_params
+from ..._rpc.pipeline import Request
 from ..._schema.dumping import checked_wire
 from ..._wire.jsonrpc import Json
 from .functions import Function
@@ -11,6 +12,8 @@ from .tools import as_block
 
 
 class PromptHandler:
+    """One prompt: its entry in the list, and the function that fills it in."""
+
     def __init__(self, function: Function, prompt: types.Prompt) -> None:
         self.function = function
         fields = function.derive_schema()["properties"]
@@ -26,12 +29,12 @@ class PromptHandler:
         self._prompt = prompt
         self.listing = checked_wire(prompt)
 
-    async def get(self, call: Call, arguments: Json) -> Json:
+    async def get(self, request: Request, arguments: Json) -> Json:
         try:
             keywords = self.function.bind_text(arguments)
         except ValueError as error:
             raise invalid_params(f"invalid arguments for {self._prompt.name}: {error}") from None
-        value = await self.function.run(call, keywords)
+        value = await self.function.run(request, keywords)
         if isinstance(value, types.GetPromptResult):
             return checked_wire(value)
         items = value if isinstance(value, list | tuple) else [value]

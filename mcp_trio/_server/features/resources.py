@@ -5,20 +5,22 @@ from typing import Any
 
 from ... import types
 from ..._errors import RemoteError
-from ..._rpc.call import Call, invalid_params
+from ..._rpc.call import invalid_params
 from ..._rpc.limits import CacheHint, cache_fields
+from ..._rpc.pipeline import Request
 from ..._schema.dumping import checked_wire, to_json
 from ..._text import excerpt
 from ..._wire import codec
 from ..._wire.jsonrpc import Json
 from ..._wire.uri_templates import UriTemplate
+from ..router import call_of
 from .functions import Function
 
 _CONTENTS = (types.TextResourceContents, types.BlobResourceContents)
 
 
 class NotFoundError(RemoteError):
-    """Has a type of its own, since the older revisions give it another code."""
+    """The error for a missing resource, to which the older revisions give another code."""
 
 
 def not_found(uri: str, reason: str = "") -> RemoteError:
@@ -27,6 +29,8 @@ def not_found(uri: str, reason: str = "") -> RemoteError:
 
 
 class ResourceHandler:
+    """One resource or template: its entry in the list, and the function that reads it."""
+
     def __init__(self, function: Function, uri: str, fields: Json, cache: CacheHint) -> None:
         """Raise TypeError or ValueError if the function does not suit the URI."""
         if ":" not in uri.partition("/")[0]:
@@ -50,9 +54,9 @@ class ResourceHandler:
             else types.Resource(uri=uri, **fields)
         )
 
-    async def read(self, call: Call, uri: str, keywords: Json) -> Json:
+    async def read(self, request: Request, uri: str, keywords: Json) -> Json:
         try:
-            value = await self.function.run(call, keywords)
+            value = await self.function.run(request, keywords)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             value = None
         if value is None:
@@ -64,7 +68,7 @@ class ResourceHandler:
             result = {"contents": [checked_wire(part) for part in parts]}
         else:
             result = {"contents": [self._contents(uri, value)]}
-        if call.answers:  # what depends on a user's answers must not be kept
+        if call_of(request).answers:  # what depends on a user's answers must not be kept
             return result | cache_fields(CacheHint())
         return cache_fields(self._cache) | result
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ... import types
 from ..._log import log
-from ..._rpc.call import Call
+from ..._rpc.dispatcher import is_refusal, only_failure
+from ..._rpc.pipeline import Request
 from ..._schema.checking import OwnSchema
 from ..._schema.describing import object_schema, schema_of
 from ..._schema.dumping import checked_wire, to_json
@@ -16,7 +17,8 @@ from ..._wire import codec, headers
 from ..._wire.jsonrpc import Json
 from ...types._model import evolve
 from ..asking import InputNeeded
-from ..failures import is_refusal, only_failure, report
+from ..failures import report
+from ..router import call_of
 from .functions import Function
 
 _CONTENT = typing.get_args(types.ContentBlock)
@@ -27,6 +29,8 @@ _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
 class ToolHandler:
+    """One tool: its entry in the list, its schemas, and the function that runs it."""
+
     def __init__(self, function: Function, tool: types.Tool, scopes: tuple[str, ...]) -> None:
         """Complete ``tool`` from the hints. Raises TypeError or ValueError."""
         self.scopes = scopes
@@ -75,7 +79,7 @@ class ToolHandler:
     def _output(self) -> OwnSchema | None:
         return None if self._tool.output_schema is None else OwnSchema(self._tool.output_schema)
 
-    async def call(self, call: Call, arguments: Json) -> Json:
+    async def call(self, request: Request, arguments: Json) -> Json:
         try:
             try:
                 if problem := self._input.problem(arguments):
@@ -83,13 +87,13 @@ class ToolHandler:
                 keywords = self._function.bind(arguments)
             except ValueError as error:
                 return _failed(f"invalid arguments for {self._tool.name}: {error}")
-            return self._result(await self._function.run(call, keywords))
+            return self._result(await self._function.run(request, keywords))
         except InputNeeded:
             raise
         except Exception as error:  # noqa: BLE001
             if is_refusal(failure := only_failure(error)):
                 raise failure from None
-            return _failed(report(call, failure))
+            return _failed(report(call_of(request), failure))
 
     def _result(self, value: Any) -> Json:
         if isinstance(value, types.CallToolResult):

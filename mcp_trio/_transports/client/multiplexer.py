@@ -10,11 +10,12 @@ import trio
 from ..._errors import McpError, ProtocolError
 from ..._log import log, trace
 from ..._os.streams import BROKEN
+from ..._rpc.pending import Pending, PendingRequests
 from ..._scopes.nurseries import open_scope
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import Json, Notification, Request, Response
-from ..._wire.methods import CANCELLED, PROGRESS
+from ..._wire.methods import CANCELLED, LISTEN, PROGRESS, facts
 from ..._wire.revisions import SUBSCRIPTION_ID
 from ..channel import Channel, Outbox
 from .base import OnRelated, Transport
@@ -25,38 +26,30 @@ if TYPE_CHECKING:
 MAX_BACKLOG = 10_000  # notifications that one call may leave unread
 _MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 _CLOSING_TIMEOUT = 0.25  # seconds to read on after a write fails, and to write on before closing
-# The first must not be cancelled; an old server may choke on a notice before its handshake.
-_OPENING_METHODS = ("initialize", "server/discover")
 
 
-class _Exchange:
+class _Exchange(Pending):
     """What the reader has for one caller. The reader never waits for that caller."""
 
-    __slots__ = ("backlog", "backlog_bytes", "response", "sleeper")
+    __slots__ = ("backlog", "backlog_bytes", "method", "ticket")
 
-    def __init__(self, *, wants_related: bool) -> None:
+    def __init__(self, method: str, ticket: object, *, wants_related: bool) -> None:
+        super().__init__()
+        self.method = method
+        #: What the outbox needs in order to take the request back.
+        self.ticket = ticket
         self.backlog: deque[tuple[Notification, int]] | None = deque() if wants_related else None
         self.backlog_bytes = 0
-        self.response: Response | None = None
-        self.sleeper: trio.lowlevel.Task | None = None
-
-    def wake(self) -> None:
-        if self.sleeper is not None:
-            trio.lowlevel.reschedule(self.sleeper)
-            self.sleeper = None
-
-    def stop_sleeping(self, _: object) -> trio.lowlevel.Abort:
-        self.sleeper = None
-        return trio.lowlevel.Abort.SUCCEEDED
 
 
 class Multiplexer(Transport):
+    """A transport on one duplex channel, which tells its exchanges apart by their ids."""
+
     def __init__(self, channel: Channel) -> None:
         super().__init__()
         self._channel = channel
         self._outbox = Outbox(channel)
-        #: Requests that the server still owes a reply, with their method and outbox ticket.
-        self._pending: dict[int | None, tuple[_Exchange, str, object]] = {}
+        self._pending = PendingRequests[_Exchange]()
         self._unsent: set[int] = set()
 
     @trio.lowlevel.enable_ki_protection
@@ -70,9 +63,9 @@ class Multiplexer(Transport):
         if self.failure is not None:
             raise self.error(sent=False)
         assert type(request.id) is int
-        exchange = _Exchange(wants_related=on_related is not None)
         ticket = self._outbox.put(jsonrpc.encode(request), eager=not self._pending)
-        self._pending[request.id] = exchange, request.method, ticket
+        exchange = _Exchange(request.method, ticket, wants_related=on_related is not None)
+        self._pending[request.id] = exchange
         try:
             while True:
                 if exchange.backlog and on_related is not None:
@@ -84,8 +77,7 @@ class Multiplexer(Transport):
                 elif self.failure is not None:
                     raise self.error(sent=request.id not in self._unsent)
                 else:
-                    exchange.sleeper = trio.lowlevel.current_task()
-                    await trio.lowlevel.wait_task_rescheduled(exchange.stop_sleeping)
+                    await exchange.sleep()
         finally:
             if request.id in self._pending:
                 self._abort(request.id)
@@ -98,17 +90,15 @@ class Multiplexer(Transport):
 
     def fail(self, request_id: int, error: McpError) -> None:
         """Give a request that the channel could not deliver its outcome."""
-        if pending := self._pending.pop(request_id, None):
-            pending[0].response = Response(request_id, error)
-            pending[0].wake()
+        self._pending.settle(Response(request_id, error))
 
     def _abort(self, request_id: int) -> None:
         """Withdraw the request if it is still unsent, or else tell the server to stop."""
-        exchange, method, ticket = self._pending.pop(request_id)
-        if self._outbox.withdraw(ticket):
+        exchange = self._pending.pop(request_id)
+        if self._outbox.withdraw(exchange.ticket):
             if self.failure is not None:
                 self._unsent.add(request_id)
-        elif method not in _OPENING_METHODS:
+        elif not facts(exchange.method).opens:  # an old server may choke on a notice that early
             self._outbox.put(jsonrpc.encode(Notification(CANCELLED, {"requestId": request_id})))
         exchange.wake()
 
@@ -157,9 +147,8 @@ class Multiplexer(Transport):
         ):
             if isinstance(message, Notification):
                 self._route(message, len(frame))
-            elif pending := self._pending.pop(jsonrpc.own_id(message.id), None):
-                pending[0].response = message
-                pending[0].wake()
+            elif self._pending.settle(message):
+                continue
             elif message.id is None:
                 log.warning("the server reported an error for no request: %s", message.outcome)
             else:
@@ -170,9 +159,9 @@ class Multiplexer(Transport):
         reply = jsonrpc.reply_behind_noise(frame)
         if reply is None or not (pending := self._pending.get(jsonrpc.own_id(reply.id))):
             return None
-        if pending[1] in _OPENING_METHODS:
+        if facts(pending.method).opens:
             return reply
-        log.warning("skipped a line that has a reply to %s behind other output", pending[1])
+        log.warning("skipped a line that has a reply to %s behind other output", pending.method)
         return None
 
     def _route(self, notification: Notification, size: int) -> None:
@@ -182,14 +171,14 @@ class Multiplexer(Transport):
         elif notification.method == CANCELLED:
             # A server may end a subscription so. Any other id is of one of its own requests.
             owner = jsonrpc.own_id(params.get("requestId"))
-            if owner not in self._pending or self._pending[owner][1] != "subscriptions/listen":
+            if owner not in self._pending or self._pending[owner].method != LISTEN:
                 self.on_unsolicited(notification)
                 return
         elif (owner := jsonrpc.own_id(jsonrpc.meta_of(params).get(SUBSCRIPTION_ID))) is None:
             self.on_unsolicited(notification)
         if owner is None or owner not in self._pending:
             return
-        exchange = self._pending[owner][0]
+        exchange = self._pending[owner]
         if exchange.backlog is None:
             return
         if len(exchange.backlog) >= MAX_BACKLOG or exchange.backlog_bytes > _MAX_BACKLOG_BYTES:

@@ -1,30 +1,27 @@
 """The endpoint as an ASGI application, for a web server that runs on Trio."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
 import trio
 
-from ..._http.exchange import RETRY_SOON, Exchange, Headers, Rejection, too_slow
-from ..._rpc.dispatcher import UNAVAILABLE
-from ..._rpc.identity import ProtectedResource
-from ..._rpc.running import RunningServer, open_running_server
-from ..._scopes.blocks import async_block
+from ..._http.exchange import Exchange, Headers, too_slow
+from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
-from ..._server.server import Server
+from ..._wire.jsonrpc import UNAVAILABLE
 from .endpoint import Endpoint
-from .guard import Guard
+from .rejections import RETRY_SOON, Rejection, reject
 
 _Event = MutableMapping[str, Any]
 _Receive = Callable[[], Awaitable[_Event]]
 _Send = Callable[[_Event], Awaitable[None]]
 AsgiApp = Callable[[_Event, _Receive, _Send], Awaitable[None]]
 
-_UNWINDING = 0.25  # seconds; the web server may shield a write to a client that does not read
-
 
 class _AsgiExchange(Exchange):
+    """An `Exchange` on ASGI's ``receive`` and ``send``."""
+
     def __init__(self, scope: _Event, send: _Send, write_timeout: float) -> None:
         self.method, self.path = scope["method"], scope["path"]
         self.root_path = scope.get("root_path", "").rstrip("/")
@@ -82,7 +79,9 @@ class _AsgiExchange(Exchange):
         await self._write({"type": "http.response.body", "body": data, "more_body": not last})
 
 
-class _App:
+class AsgiEndpoint:
+    """An `Endpoint` as an ASGI application, for as long as its server runs."""
+
     def __init__(self, running: RunningServer, endpoint: Endpoint) -> None:
         self._running = running
         self._endpoint = endpoint
@@ -113,7 +112,7 @@ class _App:
         if self._closed or running.connections >= running.limits.max_connections:
             problem = "shutting down" if self._closed else "at max_connections"
             rejection = Rejection(503, f"the server is {problem}", RETRY_SOON, code=UNAVAILABLE)
-            return await rejection.send(exchange)
+            return await reject(exchange, rejection)
         running.connections += 1
         self._exchanges.add(exchange)
         try:
@@ -125,52 +124,5 @@ class _App:
             self._exchanges.discard(exchange)
             running.connection_ended()
         if self._closed and not exchange.begun:
-            await Rejection(500, "the server stopped; the request may have run").send(exchange)
+            await reject(exchange, Rejection(500, "the server stopped; the request may have run"))
         return None
-
-
-@async_block
-async def open_asgi_app(
-    server: Server,
-    *,
-    path: str = "/mcp",
-    allowed_hosts: Iterable[str] = (),
-    allowed_origins: Iterable[str] = (),
-    auth: ProtectedResource | None = None,
-) -> AsyncIterator[AsgiApp]:
-    """Yield an ASGI application that serves Streamable HTTP for as long as the block lasts.
-
-    The block holds the lifespan, the sessions and the handlers. Leaving it normally drains them;
-    cancellation or an exception cancels them. Afterwards the application answers 503. The sockets
-    are the web server's, which must run on Trio.
-
-    ``path`` is matched with and without the prefix at which the application is mounted. The other
-    arguments are those of `serve_http`.
-
-    Raises:
-        ValueError: An argument is malformed.
-    """
-    guard = Guard(allowed_hosts, allowed_origins, auth)
-
-    @trio.lowlevel.enable_ki_protection
-    async def hold(task_status: trio.TaskStatus[tuple[RunningServer, _App]]) -> None:
-        async with open_running_server(server, local=False) as running:
-            app = _App(running, Endpoint(running, guard, path))
-            try:
-                task_status.started((running, app))
-                await running.draining.wait()
-                await running.wait_idle()
-            finally:
-                app.close()
-                running.nursery.cancel_scope.cancel()
-                with trio.move_on_after(_UNWINDING, shield=True):
-                    await running.wait_idle()  # requests run in the web server's tasks
-
-    async with open_scope() as nursery:
-        running, app = await nursery.start(hold)
-        try:
-            yield app
-            running.drain(running.limits.drain_timeout)
-            await running.ended.wait()
-        finally:
-            app.close()

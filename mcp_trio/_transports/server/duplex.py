@@ -1,20 +1,20 @@
 """Serves one duplex channel: stdio, a socket, a WebSocket, or a client in this process."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
 
 import trio
 
 from ..._log import log, trace
 from ..._os.streams import BROKEN
-from ..._rpc.dispatcher import Dispatcher, encode_reply
+from ..._rpc.connection import NO_HEADERS, Application, ServerConnection, encode_reply
 from ..._rpc.identity import Identity, seconds_left
 from ..._rpc.running import RunningServer
+from ..._rpc.session import Session
 from ..._scopes.nurseries import open_scope
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
-from ..._wire.jsonrpc import PARSE_ERROR, Invalid, Message, Notification, Response
+from ..._wire.jsonrpc import PARSE_ERROR, Invalid, Message, Response
 from ..channel import Channel, Outbox
 
 #: Seconds to go on answering after a FIN, which a half-close and a departure both look like.
@@ -25,22 +25,26 @@ _FRAME_OVERHEAD = 256
 
 
 class DuplexConnection:
-    """It is the `Responder` of all its requests."""
+    """The reader and the writer of one channel, and the `Responder` of all its requests."""
 
     def __init__(
         self,
+        app: Application,
         running: RunningServer,
         channel: Channel,
         *,
         grace: float,
         identity: Identity | None = None,
+        headers: Mapping[str, str] = NO_HEADERS,
         guarded: bool = False,
     ) -> None:
         """``grace`` is for requests to finish once input has ended.
 
         A ``guarded`` connection is a bare socket that anybody may have opened, even a browser.
         """
+        self._app = app
         self._running = running
+        self._headers = headers
         self._channel = channel
         self._grace = grace
         self._identity = identity
@@ -49,14 +53,15 @@ class DuplexConnection:
         self._unread = 0
         self._draining = trio.Event()
         self._lifetime = trio.CancelScope()
-        self._announcing = False
-        self._cleanup = ExitStack()
+        self._past_handshake = False
 
     @trio.lowlevel.enable_ki_protection
     async def serve(self, close: Callable[[], object] = lambda: None) -> None:
         """``close`` is called as soon as it is over, before handlers have finished unwinding."""
         async with open_scope() as self._nursery:
-            self._dispatcher = Dispatcher(self._running, self._nursery)
+            self._connection = connection = ServerConnection(
+                self._app, self._running, self._nursery, on_session=self._count_session
+            )
             try:
                 with self._lifetime, self._running.on_drain(self._drain):
                     self._nursery.start_soon(self._read)
@@ -64,12 +69,12 @@ class DuplexConnection:
                     with trio.move_on_after(seconds_left(self._identity)) as token:
                         await self._draining.wait()
                     if token.cancelled_caught:
-                        self._dispatcher.drain("the token has expired; connect again")
-                    await self._dispatcher.wait_idle()
+                        connection.drain("the token has expired; connect again")
+                    await connection.dispatcher.wait_idle()
                     await self._outbox.drain()
             finally:
-                self._dispatcher.cancel_all()
-                self._cleanup.close()
+                connection.close()
+                self._running.sessions -= connection.session is not None
                 close()
 
     def _drain(self) -> None:
@@ -77,7 +82,7 @@ class DuplexConnection:
 
     def _begin_drain(self, reason: str, grace: float) -> None:
         self._lifetime.deadline = min(self._lifetime.deadline, trio.current_time() + grace)
-        self._dispatcher.drain(reason)
+        self._connection.drain(reason)
         self._draining.set()
 
     @trio.lowlevel.enable_ki_protection
@@ -123,26 +128,22 @@ class DuplexConnection:
 
     def _deliver(self, frame: bytes) -> Message | list[Message]:
         trace("<", frame)
-        try:
-            parsed = jsonrpc.parse(frame)
-        except LimitError as error:
-            parsed = Invalid(str(error), id=jsonrpc.salvage_request_id(frame))
-        dispatcher = self._dispatcher
-        greeted = dispatcher.session is not None
-        dispatcher.receive(parsed, self, self._identity)
-        if (session := dispatcher.session) is None:
-            return parsed
-        if not greeted:
-            self._running.sessions += 1
-            self._cleanup.callback(self._forget_session)
-            self._cleanup.enter_context(self._running.subscribed(session.changes))
-        elif not self._announcing and isinstance(parsed, Notification | jsonrpc.Request | list):
-            self._announcing = True  # the client has gone on from the handshake
-            self._nursery.start_soon(session.pass_on_changes, self)
+        parsed = jsonrpc.parse_from_client(frame)
+        greeted = self._connection.revision is not None
+        self._connection.receive(parsed, self, self._identity, self._headers)
+        if greeted and not self._past_handshake and not isinstance(parsed, Response | Invalid):
+            self._past_handshake = True
+            self._start_announcing()
         return parsed
 
-    def _forget_session(self) -> None:
-        self._running.sessions -= 1
+    def _count_session(self, _: Session) -> None:
+        self._running.sessions += 1
+        self._start_announcing()
+
+    def _start_announcing(self) -> None:
+        """Changes go out once there is a session and its client has gone on, in either order."""
+        if self._past_handshake and (session := self._connection.session) is not None:
+            self._nursery.start_soon(session.pass_on_changes, self)
 
     @trio.lowlevel.enable_ki_protection
     async def _write(self) -> None:
@@ -163,8 +164,8 @@ class DuplexConnection:
     def send_nowait(self, frame: bytes) -> None:
         self._unread = self._unread + len(frame) + _FRAME_OVERHEAD if self._outbox.congested else 0
         # While other handlers run, their replies may share a system call with this one.
-        self._outbox.put(frame, eager=not self._dispatcher.calls)
+        self._outbox.put(frame, eager=not self._connection.dispatcher.calls)
 
     def reply(self, response: Response | list[Response] | None) -> None:
         if response is not None:
-            self.send_nowait(encode_reply(response, self._running))
+            self.send_nowait(encode_reply(response, self._running.limits.max_message_size))

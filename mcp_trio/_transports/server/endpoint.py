@@ -3,19 +3,20 @@
 import trio
 
 from ..._errors import RemoteError
-from ..._http.exchange import JSON, RETRY_SOON, Exchange, Headers, Rejection
+from ..._http.exchange import Exchange, Headers, HttpError
 from ..._log import trace
-from ..._rpc.dispatcher import UNAVAILABLE, Dispatcher
+from ..._rpc.connection import Application, ServerConnection
 from ..._rpc.identity import FORBIDDEN, Identity
+from ..._rpc.rates import RATE_LIMITED
 from ..._rpc.running import RunningServer
-from ..._server.rates import RATE_LIMITED
-from ..._server.stateless import LISTEN, is_stateless
 from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
-from ..._wire.codec import LimitError, too_large
-from ..._wire.jsonrpc import Invalid, Message, Request, Response
+from ..._wire.codec import too_large
+from ..._wire.jsonrpc import UNAVAILABLE, Invalid, Message, Request, Response, is_stateless
+from ..._wire.methods import LISTEN
 from .guard import Guard
 from .header_check import check_headers
+from .rejections import JSON, RETRY_SOON, Rejection, reject
 from .replies import ReplyStream
 from .resumption import EVENT_ID
 from .sessions import HttpSession, Sessions
@@ -30,13 +31,16 @@ _STATELESS_STATUS = {
 
 
 class Endpoint:
-    def __init__(self, running: RunningServer, guard: Guard, path: str) -> None:
+    """The one URL of Streamable HTTP, which turns requests into messages for the pipeline."""
+
+    def __init__(self, app: Application, running: RunningServer, guard: Guard, path: str) -> None:
         if not path.startswith("/"):
             raise ValueError(f"path must begin with a slash: {path!r}")
+        self._app = app
         self._running = running
         self._guard = guard
         self._path = path.rstrip("/")
-        self._sessions = Sessions(running)
+        self._sessions = Sessions(app, running)
 
     async def handle(self, exchange: Exchange) -> None:
         try:
@@ -53,8 +57,8 @@ class Endpoint:
             else:
                 problem = "POST a message here; GET and DELETE need a session"
                 raise Rejection(405, problem, {"allow": "GET, POST, DELETE"})
-        except Rejection as rejection:
-            await rejection.send(exchange)
+        except HttpError as error:
+            await reject(exchange, error)
 
     async def _post(self, exchange: Exchange, identity: Identity | None) -> None:
         headers = exchange.headers
@@ -62,8 +66,8 @@ class Endpoint:
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Rejection(415, "the Content-Type must be application/json")
         parsed = await self._read_message(exchange)
-        if isinstance(parsed, Request) and is_stateless(parsed):
-            check_headers(self._running, parsed, headers)
+        if isinstance(parsed, Request) and is_stateless(parsed.params):
+            check_headers(self._app, parsed, headers)
             await self._serve_stateless(exchange, parsed, identity)
         elif isinstance(parsed, Request) and parsed.method == "initialize":
             await self._initialize(exchange, parsed, identity)
@@ -72,7 +76,9 @@ class Endpoint:
         elif isinstance(parsed, jsonrpc.Notification) and (
             headers.get(mcp_headers.PROTOCOL_VERSION) == revisions.STATELESS
         ):
-            await exchange.respond(202, {})  # it defines none that would concern us
+            stream = ReplyStream(self._running, may_stream=False)
+            self._new_connection().receive(parsed, stream, identity, headers)
+            await stream.pump(exchange, self._status)
         else:
             raise Rejection(
                 400,
@@ -94,10 +100,7 @@ class Endpoint:
             raise Rejection(413, str(too_large(limits.max_message_size)))
         frame = bytes(body)
         trace("<", frame)
-        try:
-            parsed = jsonrpc.parse(frame)
-        except LimitError as error:
-            parsed = Invalid(str(error), id=jsonrpc.salvage_request_id(frame))
+        parsed = jsonrpc.parse_from_client(frame)
         if isinstance(parsed, Invalid):
             raise Rejection(400, parsed.problem, code=parsed.code, request_id=parsed.id)
         if self._running.draining.is_set() and isinstance(parsed, Request):
@@ -111,12 +114,15 @@ class Endpoint:
         stream = ReplyStream(self._running, may_stream=_accepts_events(exchange))
         if request.method == LISTEN and not _accepts_events(exchange):
             raise Rejection(406, "accept text/event-stream", request_id=request.id)
-        dispatcher = Dispatcher(self._running, self._running.nursery)
+        connection = self._new_connection()
         try:
-            dispatcher.receive(request, stream, identity)
+            connection.receive(request, stream, identity, exchange.headers)
             await stream.pump(exchange, self._stateless_status)
         finally:
-            dispatcher.cancel(request.id)  # the closed stream is the cancel notice
+            connection.dispatcher.cancel(request.id)  # the closed stream is the cancel notice
+
+    def _new_connection(self) -> ServerConnection:
+        return ServerConnection(self._app, self._running, self._running.nursery)
 
     def _stateless_status(self, response: Response) -> tuple[int, Headers]:
         if isinstance(error := response.outcome, RemoteError) and error.code in _STATELESS_STATUS:
@@ -142,15 +148,18 @@ class Endpoint:
     ) -> None:
         session = self._sessions.create(identity, request.id)
         greeted = False
+
+        def status_of(response: Response) -> tuple[int, Headers]:
+            if session.connection.session is not None:
+                exchange.reply_headers[mcp_headers.SESSION_ID] = session.id
+            return self._status(response)
+
         try:
             await session.ready.wait()
             stream = ReplyStream(self._running, may_stream=False)
-            session.dispatcher.receive(request, stream, identity)
-            if (handshake := session.dispatcher.session) is not None:
-                self._running.subscriptions.add(handshake.changes)
-                exchange.reply_headers[mcp_headers.SESSION_ID] = session.id
-            await stream.pump(exchange, self._status)
-            greeted = handshake is not None
+            session.connection.receive(request, stream, identity, exchange.headers)
+            await stream.pump(exchange, status_of)
+            greeted = session.connection.session is not None
         finally:
             if not greeted:
                 session.end()
@@ -170,7 +179,7 @@ class Endpoint:
         asks = any(isinstance(message, Request) for message in messages)
         stream = session.reply_stream(may_stream=asks and _accepts_events(exchange))
         with session.in_use():
-            session.dispatcher.receive(parsed, stream, identity)
+            session.connection.receive(parsed, stream, identity, exchange.headers)
             await stream.pump(exchange, self._status)
 
     async def _get_or_delete(self, exchange: Exchange, identity: Identity | None) -> None:

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 import trio
 
-from ..._http.exchange import JSON, EarlyAnswer, Exchange, Rejection
+from ..._http.exchange import Exchange
 from ..._log import log
 from ..._rpc.identity import (
     FORBIDDEN,
@@ -20,6 +20,7 @@ from ..._rpc.identity import (
 )
 from ..._text import excerpt
 from ..._wire import codec
+from .rejections import JSON, EarlyAnswer, Rejection
 
 _METADATA = "/.well-known/oauth-protected-resource"
 _VERIFY_TIMEOUT = 30
@@ -72,6 +73,8 @@ def _allowed_origin(entry: str) -> str:
 
 
 class Guard:
+    """The checks that an HTTP request must pass before its body is read."""
+
     def __init__(
         self, hosts: Iterable[str], origins: Iterable[str], auth: ProtectedResource | None
     ) -> None:

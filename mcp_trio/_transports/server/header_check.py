@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from ..._http.exchange import Rejection
-from ..._rpc.running import RunningServer
+from ..._rpc.connection import Application
 from ..._wire import headers as mcp_headers
 from ..._wire import revisions
 from ..._wire.jsonrpc import HEADER_MISMATCH, Json, Request, meta_of
+from .rejections import Rejection
 
 
-def check_headers(running: RunningServer, request: Request, headers: Mapping[str, str]) -> None:
+def check_headers(app: Application, request: Request, headers: Mapping[str, str]) -> None:
     """A gateway may have routed or allowed it by those headers alone. Raises `Rejection`."""
     revision = meta_of(request.params)[revisions.PROTOCOL_VERSION]
     if not isinstance(revision, str):
@@ -26,9 +26,9 @@ def check_headers(running: RunningServer, request: Request, headers: Mapping[str
     expected: Json = {}
     if isinstance(name := mcp_headers.name_of(request.method, request.params), str):
         expected[mcp_headers.NAME] = name
-        if request.method == "tools/call" and (tool := running.server._tools.get(name)):
-            values = mcp_headers.param_values(tool.param_headers, request.params.get("arguments"))
-            expected |= dict.fromkeys(tool.param_headers) | values
+        if request.method == "tools/call" and (params := app.param_headers(name)):
+            values = mcp_headers.param_values(params, request.params.get("arguments"))
+            expected |= dict.fromkeys(params) | values
     for header, value in expected.items():
         if not _agrees(headers.get(header), value):
             raise _mismatch(request, header, headers)

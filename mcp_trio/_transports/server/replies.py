@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import trio
 
-from ..._http.exchange import JSON, Exchange, Headers
+from ..._http.exchange import Exchange, Headers
 from ..._log import trace
-from ..._rpc.dispatcher import encode_reply
+from ..._rpc.connection import encode_reply
 from ..._rpc.running import RunningServer
 from ..._wire import sse
 from ..._wire.jsonrpc import Response
+from .rejections import JSON
 
 _EVENT_STREAM = {
     "content-type": "text/event-stream",
@@ -20,7 +21,7 @@ _MAX_BACKLOG = 64 * 1024  # beyond this, a handler waits for the client to read
 
 
 class ReplyStream:
-    """An `Responder`. Only `pump` writes, so a handler's cancellation cannot cut a message."""
+    """The `Responder` of one POST. Only `pump` writes, so no cancellation can cut a message."""
 
     def __init__(self, running: RunningServer, *, may_stream: bool) -> None:
         self.finished = False
@@ -98,7 +99,7 @@ class ReplyStream:
         return await exchange.respond(status, headers, self._encoded(response))
 
     def _encoded(self, response: Response | list[Response]) -> bytes:
-        frame = encode_reply(response, self._running)
+        frame = encode_reply(response, self._running.limits.max_message_size)
         trace(">", frame)
         return frame
 

@@ -5,14 +5,13 @@ from collections import deque
 
 import trio
 
-from ..._http.exchange import Exchange, Rejection
-from ..._rpc.dispatcher import encode_reply
+from ..._http.exchange import Exchange
+from ..._rpc.connection import encode_reply
 from ..._rpc.running import RunningServer
 from ..._wire.jsonrpc import Response
+from .rejections import Rejection
 from .replies import ReplyStream
 
-#: Earlier clients take the empty event that primes a stream for a malformed message.
-FIRST_REVISION = "2025-11-25"
 EVENT_ID = re.compile(r"(\d{1,18})-(\d{1,18})", re.ASCII)
 
 _MAX_JOURNAL = 64 * 1024  # of one stream; the newest event is kept whatever its size
@@ -39,7 +38,7 @@ class Unclaimed:
 
 
 class Streams:
-    """Those of one session that can be resumed."""
+    """The streams of one session that can be resumed."""
 
     def __init__(self, unclaimed: Unclaimed) -> None:
         self.unclaimed = unclaimed
@@ -57,7 +56,10 @@ class Streams:
 
 
 class ResumableStream(ReplyStream):
-    """While no connection carries it, its handler goes on, and only the newest events are kept."""
+    """A reply stream that outlives its connection.
+
+    While none carries it, its handler goes on, and only the newest events are kept.
+    """
 
     def __init__(self, running: RunningServer, streams: Streams) -> None:
         super().__init__(running, may_stream=True)
@@ -69,7 +71,7 @@ class ResumableStream(ReplyStream):
         self._last = 0
         self._primed = False
         self._detached = False
-        self._carrier: tuple[trio.CancelScope, trio.Event] | None = None
+        self._connection: tuple[trio.CancelScope, trio.Event] | None = None
 
     def _enqueue(self, event: bytes) -> None:
         self._last += 1
@@ -89,7 +91,8 @@ class ResumableStream(ReplyStream):
         if self.finished and self._detached and self._number in self._streams.by_number:
             if self._response is None:
                 return self.forget()
-            size = len(encode_reply(self._response, self._running)) + self._journal_size
+            reply = encode_reply(self._response, self._running.limits.max_message_size)
+            size = len(reply) + self._journal_size
             self._streams.unclaimed.add(self, size + _STREAM_OVERHEAD)
         return None
 
@@ -109,13 +112,13 @@ class ResumableStream(ReplyStream):
 
     async def carry(self, exchange: Exchange, *, after: int | None = None) -> None:
         """Take over from any other connection, whose client may have vanished."""
-        while self._carrier is not None:
-            self._carrier[0].cancel()
-            await self._carrier[1].wait()
+        while self._connection is not None:
+            self._connection[0].cancel()
+            await self._connection[1].wait()
         if after is not None:
             first = self._last - len(self._journal) + 1
             self._events = list(self._journal)[max(0, after + 1 - first) :]
-        scope, released = self._carrier = trio.CancelScope(), trio.Event()
+        scope, released = self._connection = trio.CancelScope(), trio.Event()
         self._detached = False
         try:
             with scope:
@@ -123,7 +126,7 @@ class ResumableStream(ReplyStream):
                 return self.forget()
             raise trio.BrokenResourceError("another connection has taken the stream over")
         finally:
-            self._carrier, self._detached = None, True
+            self._connection, self._detached = None, True
             self._discard_backlog()
             self._shelve()
             released.set()

@@ -7,23 +7,24 @@ from contextlib import contextmanager
 
 import trio
 
-from ..._http.exchange import Rejection
-from ..._rpc.dispatcher import UNAVAILABLE, Dispatcher
+from ..._rpc.connection import Application, ServerConnection
 from ..._rpc.identity import Identity, principal, seconds_left
 from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
-from ..._wire.jsonrpc import Id
+from ..._wire.jsonrpc import UNAVAILABLE, Id
+from ..._wire.revisions import REVISIONS
+from .rejections import Rejection
 from .replies import ReplyStream
-from .resumption import FIRST_REVISION, ResumableStream, Streams, Unclaimed
+from .resumption import ResumableStream, Streams, Unclaimed
 
 _SESSION_NOT_FOUND = -32001
 _FIRST_REQUEST_TIMEOUT = 60  # a client that left in the handshake never learnt the id
 
 
 class HttpSession:
-    """A task, whose nursery holds the session's handlers: a dropped POST does not cancel them."""
+    """One session. Its own task holds its handlers, so a dropped POST does not cancel them."""
 
-    dispatcher: Dispatcher
+    connection: ServerConnection
 
     def __init__(
         self, running: RunningServer, identity: Identity | None, unclaimed: Unclaimed
@@ -43,9 +44,9 @@ class HttpSession:
         return self._lifetime.cancel_called
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, table: dict[str, "HttpSession"]) -> None:
+    async def run(self, app: Application, table: dict[str, "HttpSession"]) -> None:
         async with open_scope() as self._nursery:
-            self.dispatcher = Dispatcher(self._running, self._nursery, ordered=False)
+            self.connection = ServerConnection(app, self._running, self._nursery, ordered=False)
             self.ready.set()
             try:
                 with self._lifetime, self._running.on_drain(self._drain):
@@ -54,21 +55,19 @@ class HttpSession:
                 self.end()
                 del table[self.id]
                 self._running.sessions -= 1
-                if self.dispatcher.session is not None:
-                    self._running.subscriptions.discard(self.dispatcher.session.changes)
 
     def _drain(self) -> None:
-        self.dispatcher.drain("the server is shutting down")
+        self.connection.drain("the server is shutting down")
 
     def end(self) -> None:
         self._lifetime.cancel()
         if self.ready.is_set():
-            self.dispatcher.cancel_all()
+            self.connection.close()
         self.streams.forget_all()
 
     def reply_stream(self, *, may_stream: bool) -> ReplyStream:
-        session = self.dispatcher.session
-        if may_stream and session is not None and session.peer.revision >= FIRST_REVISION:
+        session = self.connection.session
+        if may_stream and session is not None and REVISIONS[session.peer.revision].primed_streams:
             return ResumableStream(self._running, self.streams)
         return ReplyStream(self._running, may_stream=may_stream)
 
@@ -87,7 +86,7 @@ class HttpSession:
     @contextmanager
     def standing_stream(self, identity: Identity | None) -> Iterator[ReplyStream]:
         """It replaces an earlier one, whose client may have vanished."""
-        session = self.dispatcher.session
+        session = self.connection.session
         assert session is not None
         stream = ReplyStream(self._running, may_stream=True)
         self._standing_stream.cancel()
@@ -109,7 +108,10 @@ class HttpSession:
 
 
 class Sessions:
-    def __init__(self, running: RunningServer) -> None:
+    """The sessions of one endpoint, by id."""
+
+    def __init__(self, app: Application, running: RunningServer) -> None:
+        self._app = app
         self._running = running
         self._table: dict[str, HttpSession] = {}
         self._unclaimed = Unclaimed()
@@ -122,7 +124,7 @@ class Sessions:
                 503, problem, {"retry-after": "5"}, code=UNAVAILABLE, request_id=request_id
             )
         session = HttpSession(running, identity, self._unclaimed)
-        running.nursery.start_soon(session.run, self._table)
+        running.nursery.start_soon(session.run, self._app, self._table)
         self._table[session.id] = session
         running.sessions += 1
         return session

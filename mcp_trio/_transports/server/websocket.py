@@ -1,14 +1,16 @@
 """Serves a WebSocket. Its opening request is checked as any HTTP request is."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 
 import trio
 import trio_websocket
 
-from ..._http.exchange import Rejection
+from ..._http.exchange import HttpError
 from ..._http.server_connection import HttpConnection
 from ..._os.sockets import Connection, PlainConnection
+from ..._rpc.connection import Application
 from ..._rpc.identity import Identity
 from ..._rpc.limits import Limits
 from ..._rpc.running import RunningServer
@@ -16,12 +18,13 @@ from ..._scopes.nurseries import open_scope
 from ..websocket import SUBPROTOCOL, WebSocketChannel
 from .duplex import DuplexConnection
 from .guard import Guard
+from .rejections import Rejection, reject
 
 _CONTROL_ALLOWANCE = 64 * 1024 * 1024  # between two messages: years of pings and pongs
 
 
 class _Rewindable(Connection):
-    """Lets trio-websocket read the request again, once we have."""
+    """A connection whose opening request trio-websocket can read again, once we have."""
 
     def __init__(self, inner: Connection) -> None:
         self._inner = inner
@@ -62,6 +65,8 @@ class _Rewindable(Connection):
 
 
 class _Channel(WebSocketChannel):
+    """A server's WebSocket, which limits the bytes that may come between two messages."""
+
     def __init__(self, connection: _Rewindable, max_message_size: int) -> None:
         super().__init__(connection, max_message_size)
         self._wire = connection
@@ -74,9 +79,11 @@ class _Channel(WebSocketChannel):
             self._wire.allowance = math.inf  # what is read ahead meanwhile has a queue's bound
 
 
-async def serve_upgrade(running: RunningServer, guard: Guard, connection: Connection) -> None:
+async def serve_upgrade(
+    app: Application, running: RunningServer, guard: Guard, connection: Connection
+) -> None:
     rewindable = _Rewindable(connection)
-    http = HttpConnection(rewindable, running)
+    http = HttpConnection(rewindable, running.draining)
     try:
         with running.on_drain(connection.close):
             if not await http.read_head(running.limits.header_timeout):
@@ -84,18 +91,23 @@ async def serve_upgrade(running: RunningServer, guard: Guard, connection: Connec
         identity = await guard.admit(http)
         if http.headers.get("upgrade", "").lower() != "websocket":
             raise Rejection(426, "this endpoint speaks WebSocket", {"upgrade": "websocket"})
-    except Rejection as rejection:
+    except HttpError as error:
         http.keep_alive = False
-        await rejection.send(http)
+        await reject(http, error)
         await http.linger()
     else:
+        headers = http.headers
         del http  # its parser would stay in memory for as long as the connection
         rewindable.rewind()
-        await _serve(running, rewindable, identity)
+        await _serve(app, running, rewindable, identity, headers)
 
 
 async def _serve(
-    running: RunningServer, connection: _Rewindable, identity: Identity | None
+    app: Application,
+    running: RunningServer,
+    connection: _Rewindable,
+    identity: Identity | None,
+    headers: Mapping[str, str],
 ) -> None:
     limits = running.limits
     channel = _Channel(connection, limits.max_message_size)
@@ -126,7 +138,10 @@ async def _serve(
 
         pinging, closed = trio.CancelScope(), trio.Event()
         nursery.start_soon(attend)  # beside the handlers, which may be slow to unwind
-        await DuplexConnection(running, channel, grace=0, identity=identity).serve(pinging.cancel)
+        duplex = DuplexConnection(
+            app, running, channel, grace=0, identity=identity, headers=headers
+        )
+        await duplex.serve(pinging.cancel)
         await closed.wait()
 
 

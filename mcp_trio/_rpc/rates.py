@@ -5,7 +5,7 @@ import math
 import trio
 
 from .._errors import RemoteError
-from .._rpc.identity import Identity, principal
+from .identity import Identity, principal
 
 RATE_LIMITED = -31429  # refused before it ran; outside the range that the protocol reserves
 
@@ -14,7 +14,7 @@ _MINUTE = 60
 
 
 class RateLimit:
-    """A caller may use a minute's calls at once, and earns them back evenly."""
+    """A token bucket for each caller, which holds a minute's calls and refills evenly."""
 
     def __init__(self, calls_per_minute: int) -> None:
         self._calls = calls_per_minute

@@ -1,0 +1,155 @@
+"""Where a server's transports meet its pipeline, without either knowing the other."""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Protocol
+
+import attrs
+import trio
+
+from .._errors import RemoteError
+from .._wire import jsonrpc, methods, revisions
+from .._wire.codec import MAX_MESSAGE_SIZE, too_large
+from .._wire.headers import ParamHeaders
+from .._wire.jsonrpc import INTERNAL_ERROR, Invalid, Json, Message, Notification, Request, Response
+from .call import BatchResponder, Call, Responder
+from .dispatcher import Dispatcher
+from .identity import Identity
+from .running import RunningServer
+from .session import Peer, Session
+
+NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+
+
+@attrs.define(eq=False)
+class ServerCall(Call):
+    """A `Call` at a server, with who sent it and what it has exchanged with them so far."""
+
+    connection: "ServerConnection"
+    running: RunningServer
+    identity: Identity | None
+    headers: Mapping[str, str]
+    #: The first stage of the pipeline sets this.
+    peer: Peer = attrs.field(init=False)
+    #: What the client has answered so far, by key.
+    answers: Json = attrs.field(factory=dict, init=False)
+    progress: float | None = attrs.field(default=None, init=False)
+
+
+class Application(Protocol):
+    """A server's pipeline, as its transports see it."""
+
+    async def serve(self, call: ServerCall) -> Json:
+        """Return a request's result, or handle a notification."""
+
+    def explain(self, call: ServerCall, failure: Exception) -> RemoteError:
+        """Return the reply to a call whose `serve` raised."""
+
+    def takes_notification(self, method: str) -> bool:
+        """Whether anything would handle it, so that it is worth a task."""
+
+    def param_headers(self, tool: str) -> ParamHeaders:
+        """Return the arguments of a tool that travel in HTTP headers too."""
+
+
+class ServerConnection:
+    """One client of a server: a duplex connection, an HTTP session, or a single stateless POST."""
+
+    def __init__(
+        self,
+        app: Application,
+        running: RunningServer,
+        nursery: trio.Nursery,
+        *,
+        ordered: bool = True,
+        on_session: Callable[[Session], None] = lambda _: None,
+    ) -> None:
+        """Its calls run in ``nursery``. Unless ``ordered``, messages may overtake each other."""
+        self.session: Session | None = None
+        self.dispatcher = Dispatcher(
+            nursery, running.handlers, app.serve, app.explain, ordered=ordered
+        )
+        #: The revision that ``initialize`` asked for, from its arrival; later, the agreed one.
+        self.revision: str | None = None
+        self._app = app
+        self._running = running
+        self._on_session = on_session
+
+    def receive(
+        self,
+        parsed: Message | list[Message],
+        responder: Responder,
+        identity: Identity | None,
+        headers: Mapping[str, str] = NO_HEADERS,
+    ) -> None:
+        """Take in a message without waiting. ``responder`` gets one ``reply``, now or later."""
+        origin = (responder, self, self._running, identity, headers)
+        if type(parsed) is Request:
+            if parsed.method == "initialize" and self.session is None:
+                self.revision = str(parsed.params.get("protocolVersion"))[:20]
+            return self.dispatcher.start(
+                ServerCall(parsed.id, parsed.method, parsed.params, *origin)
+            )
+        if isinstance(parsed, list):
+            return self._receive_batch(parsed, responder, identity, headers)
+        if isinstance(parsed, Invalid):
+            return responder.reply(parsed.reply())
+        if isinstance(parsed, Notification):
+            if parsed.method == methods.CANCELLED:
+                self.dispatcher.cancel(parsed.params.get("requestId"))
+            elif self._app.takes_notification(parsed.method):
+                self.dispatcher.start(ServerCall(None, parsed.method, parsed.params, *origin))
+        elif isinstance(parsed, Response) and self.session is not None:
+            self.session.pending.settle(parsed)
+        return responder.reply(None)
+
+    def _receive_batch(
+        self,
+        messages: list[Message],
+        responder: Responder,
+        identity: Identity | None,
+        headers: Mapping[str, str],
+    ) -> None:
+        revision = revisions.REVISIONS.get(self.revision or "")
+        if revision is None or not revision.batches:
+            return responder.reply(Invalid("this revision has no batches").reply())
+        if len(messages) > (limit := self._running.limits.max_handlers):
+            return responder.reply(Invalid(f"a batch may have {limit:,} messages").reply())
+        batch = BatchResponder(responder, len(messages))
+        for message in messages:
+            self.receive(message, batch, identity, headers)
+        return None
+
+    def begin_session(self, peer: Peer) -> None:
+        self.session = session = Session(peer)
+        self.revision = peer.revision
+        self._running.subscriptions.add(session.changes)
+        if self.dispatcher.closing is not None:  # the input ended right behind the handshake
+            session.drain()
+        self._on_session(session)
+
+    def drain(self, reason: str) -> None:
+        """Refuse new requests, and end those that would never end by themselves."""
+        self.dispatcher.drain(reason)
+        if self.session is not None:
+            self.session.drain()
+
+    def close(self) -> None:
+        """Cancel every call, and forget the session."""
+        self.dispatcher.cancel_all()
+        if self.session is not None:
+            self._running.subscriptions.discard(self.session.changes)
+
+
+def encode_reply(reply: Response | list[Response], max_message_size: int) -> bytes:
+    """A result that cannot be sent becomes an error, so that its caller still gets an outcome."""
+    if isinstance(reply, list):
+        return b"[%s]" % b",".join(encode_reply(response, max_message_size) for response in reply)
+    try:
+        frame = jsonrpc.encode(reply)
+        if len(frame) > MAX_MESSAGE_SIZE and len(frame) > max_message_size:
+            raise too_large(max(MAX_MESSAGE_SIZE, max_message_size))
+    except (TypeError, ValueError) as error:
+        problem = RemoteError(INTERNAL_ERROR, f"the result cannot be sent: {error}")
+        return jsonrpc.encode(Response(reply.id, problem))
+    return frame

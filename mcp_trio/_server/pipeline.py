@@ -1,0 +1,97 @@
+"""A server's one way in: era, then middleware, then scopes and the rate limit, then the router."""
+
+import attrs
+
+from .._errors import RemoteError
+from .._rpc.connection import ServerCall
+from .._rpc.dispatcher import is_refusal
+from .._rpc.identity import missing_scopes
+from .._rpc.pipeline import Handler, Middleware, Request, compose
+from .._rpc.session import Peer
+from .._wire import codec, methods, revisions
+from .._wire.headers import ParamHeaders
+from .._wire.jsonrpc import INTERNAL_ERROR, Json, is_stateless, without_hop_keys
+from . import handshake, stateless
+from .asking import InputNeeded, Questions, StateSigner
+from .context import Context
+from .failures import report
+from .features.registry import Registry
+from .router import Router, call_of
+
+
+class Pipeline:
+    """The stages that every request to a server passes. Transports know it as an `Application`."""
+
+    def __init__(
+        self,
+        router: Router,
+        registry: Registry,
+        middleware: tuple[Middleware, ...],
+        signer: StateSigner,
+        signature: Json,
+    ) -> None:
+        """``signature`` is the ``_meta`` by which the server names itself in stateless results."""
+        self._router = router
+        self._registry = registry
+        self._middleware = compose(middleware, self._below_middleware)
+        handler: Handler = self._through_middleware if middleware else self._admit
+        self._stateless = stateless.StatelessEra(handler, signer, signature)
+        self._handshake = handshake.HandshakeEra(handler)
+
+    async def serve(self, call: ServerCall) -> Json:
+        if call.id is None:
+            return await self._notice(call)
+        if is_stateless(call.params) or not self._handshake.takes(call):
+            return await self._stateless.serve(call)  # which says what is missing, if anything
+        return await self._handshake.serve(call)
+
+    async def _through_middleware(self, request: Request) -> Json:
+        """Middleware may ask questions too, which unwind the whole chain."""
+        questions = Questions(call := call_of(request))
+        params = without_hop_keys(request.params)
+        context = Context(call, params, questions)
+        with questions.unwinding:
+            result = await self._middleware(attrs.evolve(request, params=params, context=context))
+        try:
+            questions.raise_if_open()
+        except InputNeeded as needed:
+            return needed.as_result()
+        return result
+
+    async def _below_middleware(self, request: Request) -> Json:
+        result = await self._admit(request)
+        if (facts := methods.facts(request.method)).listing or facts.opens:
+            # These are built from shared parts, which a change for one caller must not reach.
+            result = codec.decode(codec.encode(result))
+        return result
+
+    async def _admit(self, request: Request) -> Json:
+        """Check a tool call's scopes and rate, as the middleware has left it."""
+        if request.method == "tools/call":
+            call = call_of(request)
+            identity, running = call.identity, call.running
+            if (scopes := self._registry.scopes_of(request.params.get("name"))) and not (
+                identity.scopes.issuperset(scopes) if identity else running.local
+            ):
+                raise missing_scopes(scopes, identity)
+            if running.rate_limit is not None:
+                running.rate_limit.charge(identity)
+        return await self._router.route(request)
+
+    async def _notice(self, call: ServerCall) -> Json:
+        session = call.connection.session
+        call.peer = session.peer if session else Peer(revisions.STATELESS, None, {}, None)
+        handler = self._router.for_notification(call.method)
+        assert handler is not None
+        return await handler(Request(call.method, call.params, _call=call))
+
+    def takes_notification(self, method: str) -> bool:
+        return self._router.for_notification(method) is not None
+
+    def explain(self, call: ServerCall, failure: Exception) -> RemoteError:
+        if isinstance(failure, RemoteError) and is_refusal(failure):
+            return failure
+        return RemoteError(INTERNAL_ERROR, report(call, failure))
+
+    def param_headers(self, tool: str) -> ParamHeaders:
+        return self._registry.param_headers(tool)
