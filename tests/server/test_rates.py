@@ -1,8 +1,8 @@
 import pytest
 import trio
-from mcp_trio._rpc.rates import RateLimit
 
 import mcp_trio
+from mcp_trio._rpc.rates import RateLimit
 from mcp_trio.auth import Identity
 
 
