@@ -21,6 +21,8 @@ class Icon(Model):
 
 @model
 class Named(Model):
+    """The fields of anything that has a name for programs and a title for people."""
+
     name: str
     title: str | None = None
     description: str | None = None
@@ -84,6 +86,8 @@ class TextContent(Model):
 
 @model
 class Media(Model):
+    """The fields that an image and a sound share."""
+
     data: str
     mime_type: str
     annotations: Annotations | None = None

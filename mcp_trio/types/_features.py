@@ -21,11 +21,15 @@ LoggingLevel = Literal[
 
 @model
 class Result(Model):
+    """The fields of every result."""
+
     result_type: str | None = None
 
 
 @model
 class CacheableResult(Result):
+    """A result that may say for how long, and for whom, it can be cached."""
+
     ttl_ms: int | None = None
     cache_scope: Literal["public", "private"] | None = None
 

@@ -1,4 +1,8 @@
-"""The base of all protocol models, and the one converter between them and JSON values."""
+"""The base of all protocol models, and the conversion between them and JSON values.
+
+There are two ways to read. `Model.from_wire` is exact, for what we are about to send or act on.
+`read_tolerantly` is for what a server tells a client, where a stray field must not cost the rest.
+"""
 
 import typing
 from collections.abc import Callable
@@ -8,8 +12,29 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, datacla
 import attrs
 import cattrs
 
+from .._log import log
+
 _T = TypeVar("_T")
+_M = TypeVar("_M", bound="Model")
 _Hook = Callable[[Any, Any], Any]
+
+#: Optional fields that change what a message means, so that it would be wrong to go on without.
+_ESSENTIAL = frozenset(
+    {
+        "content",
+        "inputRequests",
+        "inputSchema",
+        "isError",
+        "nextCursor",
+        "requestState",
+        "resultType",
+    }
+)
+
+# The keywords of JSON Schema whose values are schemas by name, one schema, and a list of them.
+_SCHEMA_MAPS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+_SUBSCHEMAS = frozenset({"items", "additionalProperties"})
+_SCHEMA_LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(attrs.field,))
@@ -35,7 +60,7 @@ class Model:
 
     @classmethod
     def from_wire(cls, data: object) -> Self:
-        """Build from decoded JSON. A ``null`` counts as absent.
+        """Build from decoded JSON. A ``null`` counts as absent, and ``[]`` as an empty object too.
 
         Raises:
             ValueError: It does not fit. The message names the field.
@@ -65,7 +90,14 @@ class Model:
 evolve: Callable[..., Any] = attrs.evolve
 
 
+def read_tolerantly(cls: type[_M], data: object) -> _M:
+    """Like `Model.from_wire`, but an optional field that does not fit is logged and left out."""
+    return _tolerant.structure(data, cls)
+
+
 class _MisfitError(ValueError):
+    """A value that does not fit its field, with the path to that field."""
+
     def __init__(self, problem: str, *path: str) -> None:
         self.problem = problem
         self.path = list(path)
@@ -103,26 +135,66 @@ def _has_models(hint: Any) -> bool:
     return _is_model(hint) or any(map(_has_models, typing.get_args(hint)))
 
 
-def _structure_model(cls: type) -> _Hook:
+def _empty_object(value: object) -> dict[str, Any]:
+    """Read the ``[]`` that PHP and Lua write for an empty object, and refuse anything else."""
+    if value != []:
+        raise _MisfitError("is not an object")
+    return {}
+
+
+def _structure_schema(value: Any, _: Any) -> dict[str, Any]:
+    schema = value if isinstance(value, dict) else _empty_object(value)
+    _restore_empty_objects(schema)
+    return schema
+
+
+def _restore_empty_objects(schema: dict[str, Any]) -> None:
+    """Mend the likes of ``"properties": []``, which validators and model APIs refuse."""
+    for keyword, value in schema.items():
+        if keyword in _SCHEMA_MAPS and isinstance(value, dict):
+            for name, child in value.items():
+                if isinstance(child, dict):
+                    _restore_empty_objects(child)
+                elif child == []:
+                    value[name] = {}
+        elif keyword in _SCHEMA_MAPS or keyword in _SUBSCHEMAS:
+            if value == []:
+                schema[keyword] = {}
+            elif isinstance(value, dict):
+                _restore_empty_objects(value)
+        elif keyword in _SCHEMA_LISTS and isinstance(value, list):
+            for child in value:
+                if isinstance(child, dict):
+                    _restore_empty_objects(child)
+
+
+def _structure_model(cls: type, converter: cattrs.Converter) -> _Hook:
     fields = {
         key: (field.name, converter.get_structure_hook(field.type), field.type)
         for key, field in _fields(cls).items()
     }
     required = _required(cls)
+    if converter is _tolerant:
+        schemas = [key for key in fields if key.endswith("Schema")]
+        fields |= {key: (fields[key][0], _structure_schema, None) for key in schemas}
 
     def structure(data: Any, _: Any) -> Any:
         if not isinstance(data, dict):
-            raise _MisfitError("is not an object")
+            data = _empty_object(data)
         known, extra = {}, {}
-        try:
-            for key, value in data.items():
-                if (field := fields.get(key)) is None:
-                    extra[key] = value
-                elif value is not None:
+        for key, value in data.items():
+            if (field := fields.get(key)) is None:
+                extra[key] = value
+            elif value is not None:
+                try:
                     known[field[0]] = field[1](value, field[2])
-        except _MisfitError as error:
-            error.path.insert(0, key)
-            raise
+                except _MisfitError as error:
+                    error.path.insert(0, key)
+                    # An essential field that is empty, zero or false says nothing that we lose.
+                    needed = key in required or (key in _ESSENTIAL and value)
+                    if needed or converter is not _tolerant:
+                        raise
+                    log.warning("ignored a field of a peer's %s: %s", cls.__name__, error)
         try:
             return cls(extra=extra, **known)
         except TypeError:
@@ -145,7 +217,7 @@ def _unstructure_model(cls: type) -> Callable[[Any], Any]:
     return unstructure
 
 
-def _structure_union(union: Any) -> _Hook:
+def _structure_union(union: Any, converter: cattrs.Converter) -> _Hook:
     options = [option for option in typing.get_args(union) if option is not NoneType]
     if len(options) == 1:
         only = converter.get_structure_hook(options[0])
@@ -173,7 +245,7 @@ def _recognizer(hint: Any) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, dict) and all(value.get(k) is not None for k in required)
 
 
-def _structure_list(hint: Any) -> _Hook:
+def _structure_list(hint: Any, converter: cattrs.Converter) -> _Hook:
     (item_hint,) = typing.get_args(hint)
     hook = converter.get_structure_hook(item_hint)
 
@@ -185,13 +257,13 @@ def _structure_list(hint: Any) -> _Hook:
     return structure
 
 
-def _structure_dict(hint: Any) -> _Hook:
+def _structure_dict(hint: Any, converter: cattrs.Converter) -> _Hook:
     _, item_hint = typing.get_args(hint)
     hook = converter.get_structure_hook(item_hint)
 
     def structure(value: Any, _: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
-            raise _MisfitError("is not an object")
+            value = _empty_object(value)
         return value if item_hint is Any else {k: hook(v, item_hint) for k, v in value.items()}
 
     return structure
@@ -214,15 +286,20 @@ def _structure_integer(value: Any, _: Any) -> int:
     raise _MisfitError("is not an integer")
 
 
-converter = cattrs.Converter(detailed_validation=False)
-converter.register_structure_hook(str, _exactly("a string", str))
-converter.register_structure_hook(bool, _exactly("a boolean", bool))
-converter.register_structure_hook(float, _exactly("a number", int, float))
-converter.register_structure_hook(int, _structure_integer)
-# Any string will do for a Literal: a later revision may have added it.
-converter.register_structure_hook_func(_is_generic(Literal), _exactly("a string", str))
-converter.register_structure_hook_factory(_is_generic(list), _structure_list)
-converter.register_structure_hook_factory(_is_generic(dict), _structure_dict)
-converter.register_structure_hook_factory(_is_union, _structure_union)
-converter.register_structure_hook_factory(_is_model, _structure_model)
+def _new_converter() -> cattrs.Converter:
+    converter = cattrs.Converter(detailed_validation=False)
+    converter.register_structure_hook(str, _exactly("a string", str))
+    converter.register_structure_hook(bool, _exactly("a boolean", bool))
+    converter.register_structure_hook(float, _exactly("a number", int, float))
+    converter.register_structure_hook(int, _structure_integer)
+    # Any string will do for a Literal: a later revision may have added it.
+    converter.register_structure_hook_func(_is_generic(Literal), _exactly("a string", str))
+    converter.register_structure_hook_factory(_is_generic(list), _structure_list)
+    converter.register_structure_hook_factory(_is_generic(dict), _structure_dict)
+    converter.register_structure_hook_factory(_is_union, _structure_union)
+    converter.register_structure_hook_factory(_is_model, _structure_model)
+    return converter
+
+
+converter, _tolerant = _new_converter(), _new_converter()
 converter.register_unstructure_hook_factory(_is_model, _unstructure_model)
