@@ -189,12 +189,14 @@ class HttpClient:
             try:
                 url = same_origin_url(request.url, reply.headers["location"])
             except ValueError as error:
-                raise HttpStatusError(
-                    f"HTTP {status}: refused a redirect to {error}", status
-                ) from None
+                problem = f"HTTP {status}: refused a redirect to {error}"
+                advice = "if the server has moved there, use that URL"
+                raise HttpStatusError(f"{problem}; {advice}", status) from None
             ours = origin_of(url) == origin_of(self.url)
             request, reply = _copy(request, url, redirected=ours), None
-        raise HttpStatusError(f"HTTP {status}: more than {MAX_REDIRECTS} redirects", status)
+        last = excerpt(public_url(str(request.url)))
+        problem = f"HTTP {status}: more than {MAX_REDIRECTS} redirects, the last to {last}"
+        raise HttpStatusError(problem, status)
 
     def _keep_cookies(self, reply: Reply, request: httpx.Request) -> None:
         self._cookies = cookies = self._cookies or httpx.Cookies()

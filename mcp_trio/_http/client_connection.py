@@ -4,26 +4,21 @@ import math
 import re
 from collections.abc import Callable
 
-import h11
 import trio
 
 from .._errors import ConnectionLostError, ProtocolError
 from .._os.sockets import Connection, describe
 from .._os.streams import BROKEN
 from .._text import excerpt
+from .parser import END, BadMessageError, Head, ResponseParser
 
 #: Below the 5 s after which Node and uvicorn close theirs, so that we do not race their FIN.
 IDLE_TIMEOUT = 4
+MAX_HEAD_SIZE = 128 * 1024
 _TRAILING_TIMEOUT = 1  # for the end of a body whose message we have read
 _READ_AHEAD = 256 * 1024
-_MAX_HEAD = 128 * 1024
 _ERROR_STATUS = re.compile(rb"HTTP/1\.\d [345]")
-_ANY_REQUEST = h11.Request(method="GET", target="/", headers=[("host", "")])
-_HEAD_REQUEST = h11.Request(method="HEAD", target="/", headers=[("host", "")])
-
-
-def _new_reader() -> h11.Connection:
-    return h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD)
+_TLS_ALERT = b"\x15\x03"
 
 
 class HttpConnection:
@@ -41,14 +36,16 @@ class HttpConnection:
         self._stream = stream
         self._on_idle = on_idle
         self._on_closed = on_closed
-        self._http = _new_reader()
+        self._parser = ResponseParser(MAX_HEAD_SIZE)
         self._lifetime = trio.CancelScope()
         self._in_use = True
         self._sending = False
+        self._in_body = False
+        self._reusable = False
         self._closed = False
         self._at_eof = False
         self._cause: BaseException | None = None
-        self._unread = 0
+        self._first_bytes = b""
         self._caller = trio.lowlevel.ParkingLot()
         self._reader = trio.lowlevel.ParkingLot()
 
@@ -56,21 +53,21 @@ class HttpConnection:
     async def run(self) -> None:
         try:
             with self._lifetime:
-                while not self._at_eof:
-                    data = await self._stream.receive_some()
-                    self._http.receive_data(data)
-                    self._at_eof = not data
-                    self._unread += len(data)
-                    if self._sending and _ERROR_STATUS.match(data):  # it may never read the rest
+                while data := await self._stream.receive_some():
+                    self._parser.receive(data)
+                    self._first_bytes = self._first_bytes or data[:60]
+                    if self._sending and _ERROR_STATUS.match(data):  # It may never read the rest.
                         self._close_soon()
                     if self._in_use:
                         self._caller.unpark()
-                    elif self._http.their_state is h11.IDLE:
-                        return  # the end, or bytes that nobody asked for
-                    else:
+                    elif self._in_body:
                         self._skip_trailing()
-                    while self._unread > _READ_AHEAD:
+                    elif not self._parser.is_between_messages():
+                        return  # Nobody asked for these bytes.
+                    del data
+                    while self._parser.unparsed > _READ_AHEAD:
                         await self._reader.park()
+                self._at_eof = True
         except BROKEN as error:
             self._cause = error
         finally:
@@ -100,18 +97,18 @@ class HttpConnection:
         self._skip_trailing()
 
     def _skip_trailing(self) -> None:
-        if self._closed or self._at_eof or self._cause:
-            return self.close()  # which includes whatever an idle connection is sent
-        self._make_room()
+        if self._closed or self._cause or not self._reusable:
+            return self.close()
+        self._resume_reading()
         try:
-            while self._http.their_state is h11.SEND_BODY:
-                if self._http.next_event() is h11.NEED_DATA:
+            while self._in_body:
+                if (event := self._parser.next_event()) is None:
                     return self._close_soon()
-        except h11.ProtocolError:
+                self._in_body = event is not END
+        except BadMessageError:
             return self.close()
-        if self._http.their_state is not h11.DONE or self._http.trailing_data[0]:
+        if not self._parser.is_between_messages():
             return self.close()
-        self._http = _new_reader()
         self._lifetime.deadline = trio.current_time() + IDLE_TIMEOUT
         return self._on_idle(self)
 
@@ -119,16 +116,13 @@ class HttpConnection:
         soon = trio.current_time() + _TRAILING_TIMEOUT
         self._lifetime.deadline = min(soon, self._lifetime.deadline)
 
-    def _make_room(self) -> None:
-        self._unread = 0
+    def _resume_reading(self) -> None:
         if self._reader:
             self._reader.unpark()
 
-    async def send(self, method: str, request: bytes) -> None:
+    async def send(self, request: bytes) -> None:
         self._sending = True
         try:
-            # h11 reads a response only to a request that it has seen.
-            self._http.send(_HEAD_REQUEST if method == "HEAD" else _ANY_REQUEST)
             await self._stream.send(request)
         except BROKEN as error:
             # The server may have refused early, as with 413: its reply says more than this does.
@@ -137,28 +131,46 @@ class HttpConnection:
         finally:
             self._sending = False
 
-    async def receive_head(self) -> h11.Response:
-        while not isinstance(event := await self._next_event(), h11.Response):
+    async def receive_head(self, method: str) -> Head:
+        while not isinstance(head := await self._next_event(), Head) or head.status < 200:
             pass  # 100 Continue, 103 Early Hints
-        return event
+        # The parser would wait for the body that a reply to HEAD announces.
+        self._in_body = method != "HEAD"
+        self._reusable = self._in_body and head.keep_alive
+        return head
 
     async def receive_body(self) -> bytes:
         """Return the next piece of the body, or ``b""`` at its end."""
-        event = await self._next_event()
-        return bytes(event.data) if isinstance(event, h11.Data) else b""
+        if not self._in_body:
+            return END
+        piece = await self._next_event()
+        assert isinstance(piece, bytes)
+        self._in_body = piece is not END
+        return piece
 
-    async def _next_event(self) -> object:
-        while True:
-            try:
-                event = self._http.next_event()
-            except h11.RemoteProtocolError as error:
-                if self._at_eof:
-                    raise ConnectionLostError("the server closed the connection") from error
-                raise ProtocolError(f"the reply is not HTTP: {excerpt(str(error))}") from error
-            if event is not h11.NEED_DATA:
-                return event
-            if self._closed:
-                reason = describe(self._cause) if self._cause else "closed"
-                raise ConnectionLostError(f"the connection broke: {reason}") from self._cause
-            self._make_room()
-            await self._caller.park()
+    async def _next_event(self) -> Head | bytes:
+        try:
+            while (event := self._parser.next_event()) is None:
+                if self._at_eof and self._parser.ends_with_connection():
+                    return END
+                if self._closed:
+                    raise self._lost() from self._cause
+                self._resume_reading()
+                await self._caller.park()
+        except BadMessageError as error:
+            raise self._not_http(error) from None
+        return event
+
+    def _lost(self) -> ConnectionLostError:
+        if self._at_eof:
+            return ConnectionLostError("the server closed the connection")
+        reason = describe(self._cause) if self._cause else "closed"
+        return ConnectionLostError(f"the connection broke: {reason}")
+
+    def _not_http(self, error: BadMessageError) -> ProtocolError:
+        if self._first_bytes.startswith(_TLS_ALERT):
+            return ProtocolError("the reply is not HTTP but TLS; begin the URL with https://")
+        if self._first_bytes.startswith(b"HTTP/"):
+            return ProtocolError(f"the reply is not HTTP that we can read: {error}")
+        start = excerpt(self._first_bytes)
+        return ProtocolError(f"the reply is not HTTP: it begins {start!r}; check the port")

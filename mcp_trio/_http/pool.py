@@ -7,14 +7,15 @@ from contextlib import suppress
 import httpx
 import trio
 
-from .._errors import NeverRanError, NotTheServersFaultError, ProtocolError
+from .._errors import ConnectionLostError, NeverRanError, NotTheServersFaultError, ProtocolError
 from .._os.sockets import Connection, describe
 from .._targets import WebTarget
 from .._wire import http1
 from .address_scopes import AddressScope, address_scope_of
 from .client_connection import HttpConnection
+from .proxies import Origin
 from .reply import Reply
-from .routes import Origin, Route, origin_of
+from .routes import Route, origin_of
 
 MAX_IDLE = 100  # for each origin
 _FRAMING = ("content-length", "transfer-encoding")
@@ -80,15 +81,19 @@ class Pool:
         try:
             if on_sending is not None:
                 on_sending()
-            await connection.send(method, head + body)
-            response = await connection.receive_head()
-            return Reply(response.status_code, response.headers.raw_items(), connection)
-        except BaseException:
+            await connection.send(head + body)
+            return Reply(await connection.receive_head(method), connection, url, route)
+        except BaseException as error:
             connection.close()
+            if route.is_forwarded and isinstance(error, ConnectionLostError | ProtocolError):
+                raise type(error)(route.naming_proxy(str(error))) from error.__cause__
             raise
 
+    def route_to(self, url: httpx.URL) -> Route:
+        return self._origin(url)[0]
+
     def is_proxied(self, url: httpx.URL) -> bool:
-        return self._origin(url)[0].proxy is not None
+        return self.route_to(url).proxy is not None
 
     def _origin(self, url: httpx.URL) -> tuple[Route, dict[HttpConnection, None]]:
         if (origin := origin_of(url)) not in self._origins:
@@ -107,7 +112,7 @@ class Pool:
     @trio.lowlevel.enable_ki_protection
     async def tunnel_to(self, url: httpx.URL) -> Connection:
         """Open a connection that the caller owns, for a protocol other than HTTP."""
-        return await self._dial(self._origin(url)[0], tunnel=True)
+        return await self._dial(self.route_to(url), tunnel=True)
 
     async def _dial(
         self, route: Route, *, tunnel: bool, addresses: Sequence[str] | None = None
@@ -121,7 +126,8 @@ class Pool:
         except trio.BrokenResourceError as error:
             kind = NotTheServersFaultError if _lacks_descriptors(error) else NeverRanError
             raise kind(describe(error)) from error
-        raise NeverRanError(f"no connection within connect_timeout ({self._connect_timeout:g} s)")
+        problem = f"no connection within connect_timeout ({self._connect_timeout:g} s)"
+        raise NeverRanError(route.naming_proxy(problem))
 
     def _note_address_scope(self, origin: Origin, connection: Connection) -> None:
         scope = AddressScope.PUBLIC

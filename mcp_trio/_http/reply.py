@@ -1,7 +1,5 @@
 """An HTTP response: its body in bounded pieces."""
 
-import zlib
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
@@ -9,11 +7,12 @@ import httpx
 import trio
 
 from .._errors import McpError, ProtocolError
-from .._text import excerpt
 from .._wire.codec import too_large
 from .client_connection import HttpConnection
+from .inflating import Source, inflated
+from .parser import Head
+from .routes import Route
 
-_PIECE = 256 * 1024
 _MAX_ERROR_BODY = 1024 * 1024
 _ERROR_BODY_TIMEOUT = 1
 
@@ -25,20 +24,21 @@ class Reply:
     """
 
     def __init__(
-        self,
-        status: int,
-        raw_headers: Iterable[tuple[bytes, bytes]],
-        body: HttpConnection | bytes,
+        self, head: Head, body: HttpConnection | bytes, url: httpx.URL, route: Route
     ) -> None:
-        self.status = status
-        self.raw_headers = list(raw_headers)
-        self.headers = {k.decode().lower(): v.decode("latin-1") for k, v in self.raw_headers}
-        self.media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
+        self.status = head.status
+        self.headers = head.headers
+        self.media_type = head.headers.get("content-type", "").partition(";")[0].strip().lower()
+        #: What was asked for, and by which way. An error names both.
+        self.url, self.route = url, route
+        self._fields = head.fields
         self._connection = body if isinstance(body, HttpConnection) else None
         self._ready = body if isinstance(body, bytes) else b""
-        self._encoding = self.headers.get("content-encoding", "").lower() or "identity"
-        # We ask for no compression, but some gateways apply it anyway. 47: gzip or zlib.
-        self._inflater = zlib.decompressobj(47) if self._encoding != "identity" else None
+        self._source: Source | None = None
+        if self._connection is not None:
+            self._source = self._connection.receive_body
+            if encoding := head.headers.get("content-encoding"):
+                self._source = inflated(self._source, encoding)
 
     @property
     def ok(self) -> bool:
@@ -70,25 +70,11 @@ class Reply:
         if ready := self._ready:
             self._ready = b""
             return ready
-        while self._connection is not None:
-            if (inflater := self._inflater) and inflater.unconsumed_tail and not inflater.eof:
-                await trio.lowlevel.checkpoint()
-                data = inflater.unconsumed_tail
-            elif not (data := await self._connection.receive_body()):
-                self.finish()
-            if piece := data if self._inflater is None else self._inflate(data):
-                return piece
-        return b""
-
-    def _inflate(self, data: bytes) -> bytes:
-        assert self._inflater is not None
-        if self._inflater.eof:
+        if self._connection is None or self._source is None:
             return b""
-        try:
-            return self._inflater.decompress(data, _PIECE)
-        except zlib.error:
-            encoding = excerpt(self._encoding)
-            raise ProtocolError(f"could not undo the Content-Encoding {encoding}") from None
+        if not (piece := await self._source()):
+            self.finish()
+        return piece
 
     async def read(self, limit: int) -> bytes:
         pieces, size = [], 0
@@ -120,5 +106,5 @@ class Reply:
         self._ready = self._ready.replace(secret, b"[secret]")
 
     def as_httpx(self, request: httpx.Request, body: bytes) -> httpx.Response:
-        headers = [pair for pair in self.raw_headers if pair[0].lower() != b"content-encoding"]
+        headers = [pair for pair in self._fields if pair[0].lower() != b"content-encoding"]
         return httpx.Response(self.status, headers=headers, content=body, request=request)

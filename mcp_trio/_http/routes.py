@@ -2,24 +2,22 @@
 
 import base64
 import functools
-import ipaddress
 import os
 import ssl
-import urllib.request
 from collections.abc import Sequence
 from contextlib import suppress
 
 import attrs
-import h11
 import httpx
 import trio
 
 from .._errors import ConnectError
-from .._os.sockets import Connection, dial_tcp, start_tls
+from .._os.sockets import Connection, describe, dial_tcp, start_tls
 from .._targets import WebTarget
-from .._urls import parse_url
-
-Origin = tuple[str, str, int]
+from .._wire import http1
+from .client_connection import MAX_HEAD_SIZE
+from .parser import BadMessageError, Head, ResponseParser
+from .proxies import Origin, Proxy, proxy_for
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _ADDRESS_TIMEOUT = 2  # seconds for one address while there are others to try
@@ -34,37 +32,23 @@ def basic_credentials(url: httpx.URL) -> str:
 
 
 @functools.lru_cache(maxsize=1)
-def _load_default_context(*_settings: str | None) -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+def _load_default_context(*overrides: str | None) -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    if not any(overrides):
+        context.load_default_certs()  # A company puts its own authority in the system's store.
+    return context
 
 
 def _default_context() -> ssl.SSLContext:
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
     try:
-        return _load_default_context(
-            os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-        )
+        return _load_default_context(file, folder)
     except OSError as error:
-        raise ConnectError(f"could not load SSL_CERT_FILE or SSL_CERT_DIR: {error}") from error
-
-
-def _proxy_from_environment(origin: Origin) -> str | None:
-    scheme, host, port = origin
-    proxies = urllib.request.getproxies_environment()
-    if not (proxy := proxies.get(scheme) or proxies.get("all")):
-        return None
-    for entry in proxies.get("no", "").lower().replace(",", " ").split():
-        name = entry.removeprefix("*.").lstrip(".")
-        if entry == "*" or any(f".{h}".endswith(f".{name}") for h in (host, f"{host}:{port}")):
-            return None
-        with suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
-                return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    try:
-        parse_url(proxy, ("http", "https"), "the proxy in the environment")
-    except ValueError as error:
-        raise ConnectError(str(error)) from None
-    return proxy
+        source = f"SSL_CERT_FILE ({file})" if file else "the trusted certificates"
+        problem = (
+            "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else describe(error)
+        )
+        raise ConnectError(f"could not load {source}: {problem}") from error
 
 
 @trio.lowlevel.enable_ki_protection
@@ -80,16 +64,12 @@ class Route:
     """The way to one origin: the proxy, if there is one, and the TLS settings."""
 
     origin: Origin
-    proxy: httpx.URL | None
+    proxy: Proxy | None
     ssl_context: ssl.SSLContext | None
 
     @classmethod
     def to(cls, origin: Origin, target: WebTarget) -> "Route":
-        proxy = _proxy_from_environment(origin) if target.proxy is None else target.proxy
-        try:
-            return cls(origin, httpx.URL(proxy) if proxy else None, target.ssl_context)
-        except (httpx.InvalidURL, ValueError):
-            raise ConnectError("the proxy's URL is invalid") from None
+        return cls(origin, proxy_for(origin, target.proxy), target.ssl_context)
 
     @property
     def is_forwarded(self) -> bool:
@@ -97,9 +77,9 @@ class Route:
         return self.proxy is not None and self.origin[0] == "http"
 
     def proxy_headers(self) -> list[tuple[str, str]]:
-        if self.proxy is None or not self.proxy.userinfo:
+        if self.proxy is None or not self.proxy.url.userinfo:
             return []
-        return [("proxy-authorization", basic_credentials(self.proxy))]
+        return [("proxy-authorization", basic_credentials(self.proxy.url))]
 
     @trio.lowlevel.enable_ki_protection
     async def dial(self, *, tunnel: bool, addresses: Sequence[str] | None = None) -> Connection:
@@ -107,9 +87,9 @@ class Route:
         if self.proxy is None:
             return await self._dial(self.origin, addresses)
         try:
-            connection = await self._dial(origin_of(self.proxy))
+            connection = await self._dial(origin_of(self.proxy.url))
         except trio.BrokenResourceError as error:
-            raise trio.BrokenResourceError(f"the proxy cannot be reached: {error}") from None
+            raise self._proxy_failure(f"cannot be reached: {describe(error)}") from None
         if not tunnel:
             return connection
         try:
@@ -133,14 +113,30 @@ class Route:
         _, host, port = self.origin
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         headers = [("host", authority), *self.proxy_headers()]
-        http = h11.Connection(h11.CLIENT)
-        request = http.send(h11.Request(method="CONNECT", target=authority, headers=headers))
-        await connection.send_all(request + http.send(h11.EndOfMessage()))
+        await connection.send_all(http1.encode_head(f"CONNECT {authority} HTTP/1.1", headers))
+        parser = ResponseParser(MAX_HEAD_SIZE)
         try:
-            while not isinstance(event := http.next_event(), h11.Response):
-                if event is h11.NEED_DATA:
-                    http.receive_data(await connection.receive_some())
-        except h11.RemoteProtocolError:
-            raise trio.BrokenResourceError("the proxy gave no HTTP reply to CONNECT") from None
-        if not 200 <= event.status_code < 300:
-            raise trio.BrokenResourceError(f"the proxy refused a tunnel: HTTP {event.status_code}")
+            while not isinstance(head := parser.next_event(), Head) or head.status < 200:
+                if head is None:
+                    if not (data := await connection.receive_some()):
+                        raise self._proxy_failure("gave no HTTP reply to CONNECT")
+                    parser.receive(data)
+        except BadMessageError:
+            raise self._proxy_failure("gave no HTTP reply to CONNECT") from None
+        if head.status >= 300:
+            raise self._proxy_failure(f"refused a tunnel: HTTP {head.status}", head.status)
+
+    def _proxy_failure(self, what: str, status: int = 0) -> trio.BrokenResourceError:
+        return trio.BrokenResourceError(f"{self.proxy} {what}; {self.proxy_advice(status)}")
+
+    def proxy_advice(self, status: int = 0) -> str:
+        """Say what to do about a failure that the proxy may have caused."""
+        assert self.proxy is not None
+        if status == 407:
+            return "put its user and password in the proxy's URL, as in http://USER:PASSWORD@HOST"
+        return self.proxy.how_to_bypass(self.origin[1])
+
+    def naming_proxy(self, problem: str) -> str:
+        if self.proxy is None:
+            return problem
+        return f"{problem}, through {self.proxy}; {self.proxy_advice()}"

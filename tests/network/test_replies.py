@@ -1,11 +1,16 @@
 """What an HTTP server may answer with, well or badly."""
 
 import gzip
+import zlib
 
 import pytest
 import trio
+import trio.testing
 
 import mcp_trio
+from mcp_trio._client.options import Options
+from mcp_trio._transports.client.opening import open_transport
+from mcp_trio._wire.jsonrpc import Notification
 
 from .helpers import echo
 from .listener import foreign_sockets
@@ -161,7 +166,7 @@ async def test_an_error_page_is_a_plain_error_with_a_short_excerpt(serve, kind, 
         for _ in range(5):
             with pytest.raises(expected, match=rf"HTTP {code}: <html> \\x1b\[2JSorry") as caught:
                 await echo(client)
-        assert len(str(caught.value)) < 300
+        assert len(str(caught.value)) < 400
         if expected is mcp_trio.HttpStatusError:
             assert (caught.value.status, caught.value.retry_after) == (code, 7)
         await echo(client)
@@ -235,19 +240,76 @@ async def test_a_body_without_our_result_fails_the_call(serve, kind, script, kin
         await echo(client)
 
 
-async def test_compression_is_undone_within_the_size_limit(serve):
+def raw_deflate(body):
+    return zlib.compress(body, wbits=-15)
+
+
+@pytest.mark.parametrize(
+    ("label", "pack"),
+    [
+        ("utf-8", bytes),
+        ("identity, UTF-8", bytes),
+        ("deflate", zlib.compress),
+        ("deflate", raw_deflate),
+        ("x-gzip", gzip.compress),
+        ("gzip", lambda body: b"".join(map(gzip.compress, (body[:9], b"", body[9:]))) + b"\0\0"),
+        ("deflate, GZIP", lambda body: gzip.compress(raw_deflate(body))),
+    ],
+)
+async def test_every_content_encoding_that_gateways_use_is_read_within_the_limit(
+    serve, label, pack
+):
     server = await serve("http2026")
 
-    async def compressed(exchange):
+    async def packed(exchange):
         size = exchange.message["params"]["arguments"]["size"]
-        body = gzip.compress(encode(text_result(exchange.message, "a" * size)), 1)
-        await exchange.respond(200, body, {"content-encoding": "gzip"})
+        body = pack(encode(text_result(exchange.message, "a" * size)))
+        await exchange.start_stream({"content-type": "application/json", "content-encoding": label})
+        for piece in (body[:1], body[1:], b""):
+            await exchange.chunk(piece)
 
-    server.on("tools/call", compressed)
-    async with mcp_trio.open_client(server.target(), max_message_size=1_000_000) as client:
-        assert len((await client.call_tool("echo", {"size": 900_000})).text) == 900_000
+    server.on("tools/call", packed)
+    async with mcp_trio.open_client(server.target(), max_message_size=600_000) as client:
+        assert (await client.call_tool("echo", {"size": 500_000})).text == "a" * 500_000
         with pytest.raises(mcp_trio.ProtocolError, match="max_message_size"):
-            await client.call_tool("echo", {"size": 10_000_000})
+            await client.call_tool("echo", {"size": 700_000})
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        b"HTTP/1.0 200 OK\r\n\r\n%(body)s",
+        b"HTTP/1.1 200\ncontent-length: %(size)d\n\n%(body)s",
+        b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nx: a\r\n b\r\n\r\n%(body)s",
+        (
+            b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\ntransfer-encoding: chunked\r\n\r\n"
+            b"%(size)x \r\n%(body)s\r\n0\r\ntrailer: x\r\n\r\n"
+        ),
+    ],
+)
+async def test_old_and_sloppy_framing_is_read(serve, response):
+    server = await serve("http2026")
+
+    async def answer(exchange):
+        body = encode(text_result(exchange.message, "hi"))
+        await exchange.write(response % {b"body": body, b"size": len(body)})
+        await trio.testing.wait_all_tasks_blocked()
+        await exchange.fin()
+
+    server.on("tools/call", answer)
+    async with mcp_trio.open_client(server.target()) as client:
+        await echo(client)
+
+
+async def test_a_custom_notification_is_a_post_of_its_own_on_2026(serve):
+    server = await serve("http2026")
+    server.on("acme/seen", status(202))
+    async with open_transport(server.target(), Options().transport_settings()) as transport:
+        await transport.send(Notification("acme/seen", {"page": 2}))
+    (exchange,) = server.exchanges
+    assert exchange.message == {"jsonrpc": "2.0", "method": "acme/seen", "params": {"page": 2}}
+    assert exchange.headers["mcp-method"] == "acme/seen"
+    assert exchange.headers["mcp-protocol-version"] == "2026-07-28"
 
 
 async def test_an_error_page_without_an_end_is_cut_short(serve):

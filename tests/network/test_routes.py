@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 import mcp_trio
+from mcp_trio._http import proxies, routes
 
 from .helpers import echo
 from .listener import foreign_sockets
@@ -106,16 +107,55 @@ async def test_proxies_from_the_environment(
     assert bool(proxy.heads) == used
 
 
+@pytest.mark.parametrize(
+    ("entry", "exempt", "proxied"),
+    [
+        ("http://a.test", "http://a.test:81", "https://a.test"),
+        ("https://a.test:8443/", "https://a.test:8443", "https://a.test"),
+        ("all://*.a.test", "https://b.a.test", "https://ba.test"),
+        ("ws://a.test", "http://a.test", "https://a.test"),
+        ("http://", "http://a.test", "https://a.test"),
+        (".A.test:80", "http://b.a.test", "http://b.a.test:81"),
+        ("[::1]:8000", "http://[::1]:8000", "http://[::1]:8001"),
+        ("http://[0:0::1]", "http://[::1]:8000", "http://[::2]"),
+        ("::1", "http://[::1]:8000", "http://[::1:1]"),
+        ("fd00::/8", "http://[fd00::1]", "http://[fe80::1]"),
+    ],
+)
+def test_no_proxy_takes_schemes_ports_and_ipv6(monkeypatch, entry, exempt, proxied):
+    monkeypatch.setenv("ALL_PROXY", "proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", f"[, :::, other.test,{entry}")
+    assert proxies.proxy_for(routes.origin_of(httpx.URL(exempt)), None) is None
+    assert proxies.proxy_for(routes.origin_of(httpx.URL(proxied)), None).variable == "ALL_PROXY"
+
+
+async def test_an_authority_in_the_systems_store_is_trusted_unless_overridden(
+    serve, authority, monkeypatch, tmp_path
+):
+    def load_systems_store(context, *_):
+        authority.ca.configure_trust(context)
+
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", load_systems_store)
+    monkeypatch.setattr(routes, "_load_default_context", routes._load_default_context.__wrapped__)
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    server = await serve("http2026", tls=True)
+    await use(server.url)
+    assert routes._default_context().cert_store_stats()["x509_ca"] > 50  # certifi's, too
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    await refused(server.url, "certificate verify failed")
+
+
 async def test_a_proxy_that_fails_is_named_as_the_cause(serve, proxy_for):
     server = await serve("http2026", tls=True)
     proxy = await proxy_for(server)
     target = server.target(proxy=proxy.url)
     proxy.refusal = b"HTTP/1.1 407 No\r\n\r\n"
-    await refused(target, "the proxy refused a tunnel: HTTP 407")
+    await refused(target, f"the proxy {proxy.url} refused a tunnel: HTTP 407; put its user")
     proxy.refusal = b"nonsense"
-    await refused(target, "the proxy gave no HTTP reply")
+    await refused(target, "the proxy .* gave no HTTP reply")
     await proxy.listener.stop()
-    await refused(target, "the proxy cannot be reached: Connection refused")
+    await refused(target, "the proxy .* cannot be reached: Connection refused; .* proxy=False")
 
 
 @pytest.mark.parametrize("kind", WEB_KINDS)

@@ -6,7 +6,6 @@ import shlex
 from contextlib import suppress
 from itertools import pairwise
 from types import SimpleNamespace
-from unittest import mock
 
 import httpx
 import pytest
@@ -16,8 +15,7 @@ from hypothesis import strategies as st
 
 from mcp_trio import ConfigError, ProtocolError, load_config
 from mcp_trio._cli.shell import splitting
-from mcp_trio._http.client_connection import HttpConnection
-from mcp_trio._http.reply import Reply
+from mcp_trio._http.inflating import inflated
 from mcp_trio._transports.channel import LineChannel
 from mcp_trio._wire import codec
 from mcp_trio._wire.uri_templates import UriTemplate
@@ -59,8 +57,13 @@ def test_any_chunking_of_a_channel_gives_the_same_messages(values, ending, cuts)
 
 
 def read_gzipped(data, cuts):
-    connection = mock.Mock(HttpConnection, receive_body=reader_of(chunks(data, cuts)))
-    return trio.run(Reply(200, [(b"content-encoding", b"gzip")], connection).read, 10**6)
+    async def read():
+        source, body = inflated(reader_of(chunks(data, cuts)), "gzip"), b""
+        while piece := await source():
+            body += piece
+        return body
+
+    return trio.run(read)
 
 
 @given(st.binary(max_size=30), st.sampled_from([1, 30_000]), cuts)

@@ -2,12 +2,11 @@
 
 import trio
 
-from ..._errors import ConnectionLostError, HttpStatusError, NotTheServersFaultError, ProtocolError
+from ..._errors import ConnectionLostError, NotTheServersFaultError, ProtocolError
 from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._log import trace
 from ..._targets import WebTarget
-from ..._text import excerpt
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import Notification, Request, Response
@@ -15,7 +14,7 @@ from ..._wire.methods import ACKNOWLEDGED, LOG_MESSAGE, PROGRESS
 from ..._wire.sse import EventParser
 from .base import OnRelated, Transport
 from .settings import Settings
-from .statuses import error_for
+from .statuses import error_for, lacking
 
 POST_HEADERS = {
     "content-type": "application/json",
@@ -81,8 +80,7 @@ class Endpoint:
             return error
         if response := await self._deliver(body, request, on_related):
             return response
-        problem = f"HTTP {reply.status}, but no reply to {request.method}"
-        raise HttpStatusError(f"{problem}: {excerpt(body)}" if body else problem, reply.status)
+        raise lacking(reply, f"reply to {request.method}", body)
 
     async def read_events(
         self,

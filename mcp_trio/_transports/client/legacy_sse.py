@@ -32,7 +32,7 @@ from .endpoint import http_client
 from .multiplexer import Multiplexer, running
 from .notices import MAX_SENDERS, SEND_TIMEOUT, Notices
 from .settings import Settings
-from .statuses import error_for
+from .statuses import error_for, lacking
 
 #: Seconds to wait for a POST's acceptance where order matters. Most servers accept at once;
 #: a few only when the handler is done, which may itself take another POST.
@@ -227,7 +227,7 @@ async def open_sse(target: Sse, settings: Settings) -> AsyncIterator[Transport]:
             if not reply.ok:
                 raise await error_for(reply)
             if not reply.is_event_stream:
-                raise HttpStatusError(f"HTTP {reply.status}, but no event stream", reply.status)
+                raise lacking(reply, "event stream")
             channel = SseChannel(http, reply, EventParser(settings.max_message_size), nursery)
             await channel.find_endpoint()
             async with running(SseTransport(channel)) as transport:

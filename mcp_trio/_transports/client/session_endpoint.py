@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 
 import trio
 
-from ..._errors import ConnectionLostError, HttpStatusError
+from ..._errors import ConnectionLostError
 from ..._http.reply import Reply
 from ..._wire import headers as mcp_headers
 from ..._wire.jsonrpc import Id
 from ..._wire.sse import EventParser
 from .base import SessionExpiredError, Signal
 from .endpoint import Endpoint
-from .statuses import error_for, says_session_is_unknown
+from .statuses import error_for, lacking, says_session_is_unknown
 
 _MIN_RETRY = 0.01
 _MAX_RETRY = 3600
@@ -71,7 +71,7 @@ class SessionEndpoint:
             return reply
         with reply:
             if reply.ok:
-                raise HttpStatusError(f"HTTP {reply.status}, but no event stream", reply.status)
+                raise lacking(reply, "event stream")
             raise await error_for(reply)
 
     async def wait_to_reopen(self, events: EventParser, failures: int) -> None:
