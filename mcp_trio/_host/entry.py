@@ -57,6 +57,12 @@ class OAuthConfig:
         metadata_url: Where the authorization server's metadata is.
         authorization_url: The authorization endpoint.
         token_url: The token endpoint.
+        issuer: As for `auth.OAuth`.
+        issuer_alias: As for `auth.OAuth`.
+        assume_pkce: As for `auth.OAuth`.
+        send_resource: As for `auth.OAuth`.
+        authorization_params: As for `auth.OAuth`.
+        token_params: As for `auth.OAuth`.
     """
 
     enabled: bool = True
@@ -69,6 +75,14 @@ class OAuthConfig:
     metadata_url: str | None = None
     authorization_url: str | None = None
     token_url: str | None = None
+    issuer: str | None = None
+    issuer_alias: str | None = None
+    assume_pkce: bool | None = None
+    send_resource: bool | None = None
+    authorization_params: Mapping[str, str] | None = attrs.field(
+        default=None, repr=False, hash=False
+    )
+    token_params: Mapping[str, str] | None = attrs.field(default=None, repr=False, hash=False)
 
     def _options(self) -> dict[str, Any]:
         """Return these settings as options of `OAuth`."""
@@ -83,8 +97,14 @@ class OAuthConfig:
             "redirect_uri": self.redirect_uri or at_port,
             "resource": self.resource,
             "issuer_metadata": self.metadata_url or endpoints,
+            "issuer": self.issuer,
+            "issuer_alias": self.issuer_alias,
+            "assume_pkce": self.assume_pkce,
+            "send_resource": self.send_resource,
+            "authorization_params": self.authorization_params,
+            "token_params": self.token_params,
         }
-        return {name: value for name, value in options.items() if value}
+        return {name: value for name, value in options.items() if value or value is False}
 
 
 @attrs.frozen

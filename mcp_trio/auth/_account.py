@@ -9,6 +9,7 @@ import httpx
 import trio
 
 from .._errors import AuthError, McpError
+from .._log import log
 from .._scopes.deadlines import waiting_for_user
 from . import _urls
 from ._discovery import same_issuer
@@ -128,6 +129,25 @@ class Account:
                 others.append(attrs.evolve(other, servers=rest))
         self.grant = attrs.evolve(grant, servers=tuple(sorted(servers)))
         self._store._write(self._origin, [*others, self.grant])
+
+    def reserve_space(self) -> None:
+        """Raise `AuthError` if a renewal could not be saved, while the old grant is still good."""
+        self._store._reserve(self._origin)
+
+    def replace(self, old: Grant, renewed: Grant) -> None:
+        """Save a renewed grant. If that fails, keep it in memory, since the old one is spent."""
+        try:
+            self.save(renewed)
+        except AuthError as error:
+            log.warning("the renewed token is kept in memory until it can be saved: %s", error)
+            self._store._keep_unsaved(self._origin, old, renewed)
+            self.grant = renewed
+
+    def has_unsaved(self) -> bool:
+        return self._store._has_unsaved(self._origin)
+
+    def save_unsaved(self) -> None:
+        self._store._write(self._origin, self._store._read(self._origin))
 
     def adopt(self, grant: Grant) -> None:
         """Take up a stored grant, which may so far have served only another URL of its resource."""

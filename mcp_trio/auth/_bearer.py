@@ -3,6 +3,7 @@
 import abc
 import time
 from collections.abc import Generator, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -23,6 +24,7 @@ from ._store import Store
 
 MAX_STEP_UPS = 2  # for one request
 MAX_SENDS = 8  # of one request, however often others replace the token meanwhile
+MAX_SCOPES_SIZE = 32 * 1024  # of all that one server has had us ask for
 _LOGIN_COOLDOWN = 60  # seconds in which a rejected new token leads to no further login
 
 
@@ -41,6 +43,9 @@ class Attempt:
 
 class BearerAuth(httpx.Auth, abc.ABC):
     """The base of every kind of client: it sends a token, and replaces one that is rejected."""
+
+    #: Whether a renewal uses up the old grant, so that its reply must not be lost.
+    _renewal_spends_a_token = True
 
     def __init__(
         self,
@@ -97,12 +102,16 @@ class BearerAuth(httpx.Auth, abc.ABC):
         overrides = self._overrides
         if overrides.issuer is None and account.grant and account.grant.issuer_named:
             overrides = attrs.evolve(overrides, issuer=account.grant.issuer)
+        if overrides.resource is None and account.grant and account.grant.resource_named:
+            overrides = attrs.evolve(overrides, resource=account.grant.resource)
         return Attempt(overrides.trust(requests), account, overrides)
 
     def _send(self, request: httpx.Request) -> Steps[None]:
         attempt = self._begin(request)
         account = attempt.account
         yield request.aread  # so that it can be sent again
+        if account.has_unsaved():
+            yield from self._save_again(account)
         if (grant := account.grant) and grant.is_due and self._can_renew(grant):
             yield from self._renew_ahead(attempt, grant)
         for _ in range(MAX_SENDS):
@@ -127,6 +136,12 @@ class BearerAuth(httpx.Auth, abc.ABC):
                     break
         if attempt.requests.fetcher is None:  # httpx would return the last auth request's reply
             raise AuthError(f"HTTP {response.status_code}: the server refused every token")
+
+    def _save_again(self, account: Account) -> Steps[None]:
+        """Try again to store a renewed token. The request goes on whether or not that works."""
+        with suppress(AuthError), account.lock() as lock:
+            yield lock.acquire
+            account.save_unsaved()
 
     def _renew_ahead(self, attempt: Attempt, grant: Grant) -> Steps[None]:
         """Renew a token that is due. After a failure the server decides whether it still serves."""
@@ -153,12 +168,15 @@ class BearerAuth(httpx.Auth, abc.ABC):
                     account.adopt(grant)
                 else:
                     log.info("renewing the token for %s", _urls.shown(attempt.requests.server))
-                    grant = attrs.evolve(grant, token_endpoint=known.token_endpoint)
-                    account.save((yield from self._renew(attempt.requests, grant)))
+                    account.reserve_space()
+                    moved = attrs.evolve(grant, token_endpoint=known.token_endpoint)
+                    account.replace(grant, (yield from self._renew(attempt.requests, moved)))
                     attempt.renewed = True
 
-        # Once asked, the issuer has spent the refresh token, and its reply is our only way on.
-        yield from attempt.requests.uninterrupted(under_lock())
+        if self._renewal_spends_a_token:  # Once the issuer is asked, its reply is our only way on.
+            yield from attempt.requests.uninterrupted(under_lock())
+        else:
+            yield from under_lock()
 
     def _recover(self, attempt: Attempt, challenge: Challenge) -> Steps[bool]:
         """Return whether there is now a token worth another try."""
@@ -201,9 +219,7 @@ class BearerAuth(httpx.Auth, abc.ABC):
             raise AuthError(
                 f"{challenge.summary} (OAuth needs https, and {_urls.shown(server)} is not)"
             )
-        authority = yield from discover(
-            attempt.requests, challenge, attempt.overrides, grant.issuer if grant else None
-        )
+        authority = yield from discover(attempt.requests, challenge, attempt.overrides, grant)
         if self._client_id is not None and not attempt.requests.trusted:
             self._check_client_issuer(grant, authority.issuer)
         return authority
@@ -228,9 +244,12 @@ class BearerAuth(httpx.Auth, abc.ABC):
         scopes = self._scopes
         if scopes is None:
             scopes = scope_list(had, challenge.scopes or authority.resource_scopes)
+        if len(" ".join(asked := scope_list(asked, scopes))) > MAX_SCOPES_SIZE:
+            where = _urls.shown(attempt.requests.server)
+            raise AuthError(f"{where} asks for more than {MAX_SCOPES_SIZE >> 10} KiB of scopes")
         if not (yield from self._authorize(attempt, authority, scopes)):
             return False
-        attempt.account.asked = scope_list(asked, scopes)
+        attempt.account.asked = asked
         attempt.account.unproven_since = time.monotonic()
         attempt.renewed = True
         return True

@@ -9,6 +9,8 @@ from .._errors import AuthError, check_type
 from .._text import excerpt
 from . import _urls
 from ._challenge import Challenge, scope_list
+from ._grant import Grant
+from ._quirks import Quirks, fits_alias, spellings
 from ._requests import AuthRequests, Json, json_of, list_in, text_in
 from ._steps import Steps
 
@@ -25,6 +27,11 @@ class Authority:
     guessed: bool = False
     #: The `Challenge.summary` of the reply that led us here.
     challenge_summary: str = ""
+    quirks: Quirks = attrs.Factory(Quirks)
+
+    def is_named(self, issuer: str) -> bool:
+        """Return whether the ``iss`` of a login's answer is this issuer."""
+        return issuer == self.issuer or _is_alias(issuer, self.issuer, self.quirks.issuer_alias)
 
     def offers(self, field: str) -> tuple[str, ...]:
         return list_in(self.metadata, f"{field}_supported")
@@ -50,15 +57,22 @@ class Overrides:
     resource: str | None = None
     metadata_url: str | None = None
     fields: Json = attrs.Factory(dict)
+    quirks: Quirks = attrs.Factory(Quirks)
 
     @classmethod
     def checked(
-        cls, issuer: str | None, resource: str | None, metadata: str | Mapping[str, object] | None
+        cls,
+        issuer: str | None,
+        resource: str | None,
+        metadata: str | Mapping[str, object] | None,
+        quirks: Quirks,
     ) -> "Overrides":
-        """Raises ValueError."""
+        """Make them from a user's arguments, or raise `TypeError` or `ValueError`."""
         check_type("resource", resource, str | None, "a string")
         url, fields = (metadata, {}) if isinstance(metadata, str) else (None, dict(metadata or {}))
-        overrides = cls(issuer=issuer, resource=resource, metadata_url=url, fields=fields)
+        overrides = cls(
+            issuer=issuer, resource=resource, metadata_url=url, fields=fields, quirks=quirks
+        )
         for name, value in {
             "issuer": issuer,
             "issuer_metadata": url,
@@ -79,33 +93,50 @@ class Overrides:
 
 
 def discover(
-    requests: AuthRequests, challenge: Challenge, overrides: Overrides, preferred: str | None
+    requests: AuthRequests, challenge: Challenge, overrides: Overrides, earlier: Grant | None
 ) -> Steps[Authority]:
-    """Find the authorization server. Of several, choose ``preferred`` if it is one."""
+    """Find the authorization server. Of several, choose that of the ``earlier`` grant."""
     server = requests.server
     places = [challenge.resource_metadata] if challenge.resource_metadata else []
     places += _well_known(server, "oauth-protected-resource", at_root_too=True)
     found = yield from _first(requests.trusting(False), places, "resource metadata", "resource")
     resource = overrides.resource or (found["resource"] if found else _urls.canonical(server))
     if not (overrides.resource or _urls.covers(resource, server)):
-        raise AuthError(f"the metadata of {_urls.shown(server)} is for {excerpt(resource)}")
+        option = spellings("resource", "--resource", '"resource"')
+        raise AuthError(
+            f"the metadata of {_urls.shown(server)} is for {excerpt(resource)}; only if you know"
+            f" that to be this server, name it as {option}"
+        )
+
+    def quirks_of(issuer: str) -> Quirks:
+        """The opt-ins of an earlier login hold for its issuer alone."""
+        is_same = earlier is not None and same_issuer(earlier.issuer, issuer)
+        return overrides.quirks or (earlier.quirks if earlier and is_same else Quirks())
+
     if overrides.metadata_url:
         issuer = overrides.metadata_url
         metadata = yield from _first(requests, [issuer], "issuer's metadata", "issuer")
-        if overrides.issuer:
-            _check_issuer(metadata, overrides.issuer)
+        if metadata is not None and overrides.issuer:
+            alias = quirks_of(overrides.issuer).issuer_alias
+            metadata = _of_issuer(metadata, overrides.issuer, alias)
     else:
         # In 2025-03-26 a server is its own authorization server, and need publish nothing.
         itself = () if overrides.issuer else (_urls.origin(server),)
         listed = list_in(found, "authorization_servers") if found else itself
-        issuer = _choose(listed, overrides.issuer, preferred)
-        metadata = yield from _metadata_of(requests, issuer)
+        issuer = _choose(listed, overrides.issuer, earlier.issuer if earlier else None)
+        metadata = yield from metadata_of(requests, issuer, quirks_of(issuer).issuer_alias)
     guessed = metadata is None and "token_endpoint" not in overrides.fields
     if guessed and (found or overrides.metadata_url):
-        raise AuthError(f"found no authorization server metadata for {excerpt(issuer)}")
+        raise AuthError(
+            f"found no authorization server metadata for {excerpt(issuer)}; say where it is with"
+            ' issuer_metadata ("authServerMetadataUrl" in a config file)'
+        )
     metadata = (metadata or _defaults(issuer)) | overrides.fields
     scopes = scope_list(list_in(found or {}, "scopes_supported"))
-    return Authority(metadata["issuer"], metadata, resource, scopes, guessed, challenge.summary)
+    issuer = metadata["issuer"]
+    return Authority(
+        issuer, metadata, resource, scopes, guessed, challenge.summary, quirks_of(issuer)
+    )
 
 
 def _choose(listed: tuple[str, ...], required: str | None, preferred: str | None) -> str:
@@ -133,7 +164,10 @@ def _defaults(issuer: str) -> Json:
     }
 
 
-def _metadata_of(requests: AuthRequests, issuer: str) -> Steps[Json | None]:
+def metadata_of(
+    requests: AuthRequests, issuer: str, alias: str | None = None
+) -> Steps[Json | None]:
+    """Return an issuer's metadata, or None if it surely publishes none."""
     url = requests.check(issuer, "authorization server")
     places = [
         *_well_known(url, "oauth-authorization-server"),
@@ -141,14 +175,30 @@ def _metadata_of(requests: AuthRequests, issuer: str) -> Steps[Json | None]:
         f"{_urls.canonical(url).rstrip('/')}/.well-known/openid-configuration",
     ]
     metadata = yield from _first(requests, places, "authorization server's metadata", "issuer")
-    _check_issuer(metadata, issuer)
-    return metadata
+    return None if metadata is None else _of_issuer(metadata, issuer, alias)
 
 
-def _check_issuer(metadata: Json | None, issuer: str) -> None:
-    if metadata is not None and not same_issuer(metadata["issuer"], issuer):
-        theirs = excerpt(metadata["issuer"])
-        raise AuthError(f"the metadata of {excerpt(issuer)} claims another issuer, {theirs}")
+def _of_issuer(metadata: Json, issuer: str, alias: str | None) -> Json:
+    """Check that metadata is the issuer's own. An alias is replaced by the name that we know."""
+    if same_issuer(claimed := metadata["issuer"], issuer):
+        return metadata
+    if _is_alias(claimed, issuer, alias):
+        return metadata | {"issuer": issuer}
+    problem = f"the metadata of {excerpt(issuer)} claims another issuer, {excerpt(claimed)}"
+    if _same_origin(claimed, issuer):
+        option = spellings("issuer_alias", "--issuer-alias", '"issuerAlias"')
+        problem += f"; if the two are one, give the second as {option}"
+    raise AuthError(problem)
+
+
+def _is_alias(claimed: str, issuer: str, alias: str | None) -> bool:
+    # Across origins, any issuer that a server names could pose as the one that the user meant.
+    return fits_alias(claimed, alias) and _same_origin(claimed, issuer)
+
+
+def _same_origin(one: str, other: str) -> bool:
+    first, second = _urls.parse(one), _urls.parse(other)
+    return bool(first and second and _urls.origin(first) == _urls.origin(second))
 
 
 def _well_known(url: httpx.URL, name: str, *, at_root_too: bool = False) -> list[str]:

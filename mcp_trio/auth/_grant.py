@@ -4,6 +4,8 @@ import time
 
 import attrs
 
+from ._quirks import Quirks
+
 
 @attrs.frozen(kw_only=True)
 class Registration:
@@ -35,6 +37,10 @@ class Grant:
     refresh_token: str | None = attrs.field(default=None, repr=False)
     #: In seconds since 1970, a little before the access token expires.
     renew_at: float | None = None
+    #: Since format 2: whether the user named the resource, which then holds until a logout.
+    resource_named: bool = False
+    #: Since format 2: the opt-ins of the login, which refreshes and later logins need too.
+    quirks: Quirks = attrs.Factory(Quirks)
 
     @property
     def key(self) -> tuple[str, str]:

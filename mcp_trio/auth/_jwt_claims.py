@@ -8,10 +8,12 @@ from typing import Any
 
 from .._rpc.identity import Identity
 from .._text import excerpt
+from ._quirks import ANY_TENANT
 
 _CLOCK_SKEW = 60  # for the start of a token's life; one that ends early is merely renewed early
 _CLIENT_CLAIMS = ("client_id", "azp", "cid", "appid")
 _SCOPE_CLAIMS = ("scope", "scp", "scopes")
+_TENANT = re.compile(r"[A-Za-z0-9-]{1,64}")
 _WEB_URL = re.compile(r"((?:http|ws)s?://[^/?#]+)(.*)", re.IGNORECASE | re.DOTALL)
 
 
@@ -36,13 +38,27 @@ def check_header(header: Mapping[str, Any], algorithms: tuple[str, ...], typed: 
         raise InvalidTokenError(f"its type, {_shown(header.get('typ'))}, is not at+jwt")
 
 
-def identity_in(claims: Mapping[str, Any], issuer: str, audiences: frozenset[str]) -> Identity:
+def issuer_of_tenant(claims: Mapping[str, Any], template: str, tenants: frozenset[str]) -> str:
+    """Return the issuer that the token's tenant has, if that tenant is one of ``tenants``."""
+    tenant = claims.get("tid")
+    if not (isinstance(tenant, str) and _TENANT.fullmatch(tenant) and {tenant, "*"} & tenants):
+        raise InvalidTokenError(f"its tenant, {_shown(tenant)}, is not among the tenants")
+    return template.replace(ANY_TENANT, tenant)
+
+
+def identity_in(
+    claims: Mapping[str, Any], issuer: str, audiences: frozenset[str], audience_claim: str
+) -> Identity:
     """Return whom the claims name, if they hold here and now. The signature is not looked at."""
     if claims.get("iss") != issuer:
         raise InvalidTokenError(f"its issuer is {_shown(claims.get('iss'))}, not {issuer}")
-    audience = claims.get("aud")
+    audience = claims.get(audience_claim)
     if audiences.isdisjoint(map(comparable, _strings(audience))):
-        raise InvalidTokenError(f"its audience is {_shown(audience)}, not {min(audiences)}")
+        if audience is None:
+            hint = "have the issuer add one, or name another claim in audience_claim"
+        else:
+            hint = "if that stands for this server, add it to audience"
+        raise InvalidTokenError(f"its audience is {_shown(audience)}, not {min(audiences)}; {hint}")
     now, expires_at = time.time(), _time(claims, "exp")
     if expires_at is None or expires_at <= now:
         raise InvalidTokenError("it has no expiry" if expires_at is None else "it has expired")

@@ -108,8 +108,7 @@ class KeySource:
             elif (claimed := metadata.get("issuer")) != issuer:
                 problem = f"the metadata of {issuer} names another issuer, {excerpt(str(claimed))}"
             else:
-                local = _urls.is_loopback(base)
-                return _urls.endpoint(metadata["jwks_uri"], "jwks_uri", may_be_loopback=local)
+                return _urls.endpoint(metadata["jwks_uri"], "jwks_uri", named_by=base)
         raise AuthError(problem)
 
     async def _get(self, url: httpx.URL, *, optional: bool = False) -> tuple[int, dict[str, Any]]:
@@ -128,7 +127,7 @@ class KeySource:
             if optional:
                 return error.status, {}
             raise AuthError(f"{_urls.shown(url)}: {error}") from None
-        except McpError as error:
+        except (McpError, OSError) as error:
             raise AuthError(f"{_urls.shown(url)}: {error}") from None
         try:
             document = codec.decode(body)

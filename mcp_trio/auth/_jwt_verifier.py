@@ -10,9 +10,10 @@ from .._log import log
 from .._rpc.identity import Identity
 from .._targets import Http
 from . import _urls
-from ._jwt_claims import InvalidTokenError, check_header, comparable, identity_in
+from ._jwt_claims import InvalidTokenError, check_header, comparable, identity_in, issuer_of_tenant
 from ._jwt_key_source import KeySource
 from ._jwt_keys import ALGORITHMS, PUBLIC_KEY_ALGORITHMS, Key, key_set_of_pem, read_key_set
+from ._quirks import ANY_TENANT
 
 
 class JwtVerifier:
@@ -25,10 +26,15 @@ class JwtVerifier:
         issuer: The ``iss`` that tokens must have, exactly. Its metadata says where its keys are.
         audience: What ``aud`` must name, usually the `ProtectedResource.resource`. Of several,
             any one will do.
+        audience_claim: The claim to read in place of ``aud``, for tokens that have none. For
+            Cognito's that is ``client_id``, and ``audience`` lists the clients to accept.
+        tenants: With ``{tenantid}`` in ``issuer``, as for a multi-tenant application of Entra ID:
+            the ``tid`` values to accept there, or ``["*"]`` for all. It needs ``jwks_url`` or
+            ``keys``.
         jwks_url: Where the keys are, in place of the metadata.
         keys: A JWK set or one public key in PEM, so that nothing is fetched.
-        algorithms: Those to accept. By default RS, PS and ES in each size, and EdDSA. HS must be
-            named, and its secret given in ``keys``.
+        algorithms: Those to accept. By default RS, PS and ES in each size, and EdDSA, also by
+            the names Ed25519 and Ed448. HS must be named, and its secret given in ``keys``.
         require_at_jwt: Accept only the ``typ`` that RFC 9068 demands. Many issuers say ``JWT``.
         ssl_context: For fetching, as in `Http`.
         proxy: For fetching, as in `Http`.
@@ -42,6 +48,8 @@ class JwtVerifier:
         *,
         issuer: str,
         audience: str | Iterable[str],
+        audience_claim: str = "aud",
+        tenants: Iterable[str] | None = None,
         jwks_url: str | None = None,
         keys: Mapping[str, Any] | str | bytes | None = None,
         algorithms: Iterable[str] = PUBLIC_KEY_ALGORITHMS,
@@ -58,6 +66,12 @@ class JwtVerifier:
         self._require_at_jwt = require_at_jwt
         if not (issuer and self._audiences and all(self._audiences)):
             raise ValueError("issuer and audience may not be empty")
+        self._audience_claim = audience_claim
+        self._tenants = frozenset([tenants] if isinstance(tenants, str) else tenants or ())
+        if bool(self._tenants) != (ANY_TENANT in issuer):
+            raise ValueError(f"tenants, and {ANY_TENANT} in issuer, go together")
+        if self._tenants and jwks_url is None and keys is None:
+            raise ValueError("tenants needs jwks_url or keys")
         self._keys: list[Key] | KeySource
         if keys is not None:
             if jwks_url is not None:
@@ -101,9 +115,14 @@ class JwtVerifier:
         # The claims come first, so that a token that is no good anyway causes no fetch.
         header = parts["header"]
         check_header(header, self._algorithms, self._require_at_jwt)
-        identity = identity_in(parts["payload"], self._issuer, self._audiences)
+        claims, issuer = parts["payload"], self._issuer
+        if self._tenants:
+            issuer = issuer_of_tenant(claims, issuer, self._tenants)
+        identity = identity_in(claims, issuer, self._audiences, self._audience_claim)
 
         def fits(key: Key) -> bool:
+            if self._tenants and key.issuer not in (None, self._issuer, issuer):
+                return False
             return key.is_named_by(header) and key.has_signed(token)
 
         keys = self._keys

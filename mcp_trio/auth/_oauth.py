@@ -21,6 +21,7 @@ from ._browser import open_browser
 from ._challenge import Challenge, read_challenge, scope_list
 from ._discovery import Authority, Overrides
 from ._grant import Grant, Registration
+from ._quirks import Quirks, spellings, with_params
 from ._redirect import OnLogin, RedirectListener, check_redirect_uri, code_in
 from ._registration import register
 from ._requests import AuthRequests, run_auth_requests
@@ -69,6 +70,15 @@ class OAuth(BearerAuth):
         issuer_metadata: Where discovery does not work: the URL of the authorization server's
             metadata, or fields that replace those found, such as ``token_endpoint``.
         resource: The resource indicator to send, in place of the one that the server publishes.
+        send_resource: ``False`` sends none, for an issuer that rejects it, as Entra ID does. Then
+            only the scopes say whom the token is for, so name them in ``scopes``.
+        assume_pkce: Use PKCE with S256 although the issuer's metadata lists no method, as that of
+            Entra ID and Cognito does not.
+        issuer_alias: Another name, on the issuer's own origin, that its metadata and answers may
+            give it. ``{tenantid}`` in it stands for any one segment of the path.
+        authorization_params: More parameters for the page that the browser opens, such as
+            ``access_type`` or ``audience``. An empty ``prompt`` removes ours.
+        token_params: More parameters for each request to the token endpoint.
 
     Raises:
         TypeError, ValueError: An argument is unusable.
@@ -89,13 +99,25 @@ class OAuth(BearerAuth):
         issuer: str | None = None,
         issuer_metadata: str | Mapping[str, object] | None = None,
         resource: str | None = None,
+        send_resource: bool = True,
+        assume_pkce: bool = False,
+        issuer_alias: str | None = None,
+        authorization_params: Mapping[str, str] | None = None,
+        token_params: Mapping[str, str] | None = None,
     ) -> None:
         check_type("store", store, FileStore | None, "a FileStore")
         check_type("client_secret", client_secret, str | None, "a string")
         check_type("client_name", client_name, str, "a string")
         check_type("login_timeout", login_timeout, int | float, "a number of seconds")
         check_callback("on_login", on_login)
-        overrides = Overrides.checked(issuer, resource, issuer_metadata)
+        quirks = Quirks.checked(
+            assume_pkce=assume_pkce,
+            send_resource=send_resource,
+            issuer_alias=issuer_alias,
+            authorization_params=authorization_params,
+            token_params=token_params,
+        )
+        overrides = Overrides.checked(issuer, resource, issuer_metadata, quirks)
         super().__init__(store or MemoryStore(), client_id or None, overrides, scopes)
         if client_secret and not client_id:
             raise ValueError("a client_secret needs its client_id")
@@ -182,6 +204,7 @@ class OAuth(BearerAuth):
             grant = attrs.evolve(
                 grant, client=attrs.evolve(grant.client, client_secret=self._secret)
             )
+        grant = attrs.evolve(grant, quirks=self._overrides.quirks or grant.quirks)
         form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token or ""}
         try:
             return (yield from request_tokens(requests, grant, form))
@@ -197,8 +220,7 @@ class OAuth(BearerAuth):
             return False
         if (on_login := self._on_login) is None:
             raise _login_required(attempt, authority, scopes)
-        if "S256" not in authority.offers("code_challenge_methods"):
-            raise AuthError(f"{excerpt(authority.issuer)} does not offer PKCE with S256")
+        _check_pkce(authority)
         page = requests.check(authority.endpoint("authorization"), "authorization endpoint")
         token_endpoint = requests.check(authority.endpoint("token"), "token endpoint")
         yield from requests.vet(page)
@@ -222,9 +244,12 @@ class OAuth(BearerAuth):
                 "state": redirect.state,
                 "code_challenge": base64.urlsafe_b64encode(digest).rstrip(b"=").decode(),
                 "code_challenge_method": "S256",
-                "resource": authority.resource,
-                **({"scope": " ".join(scopes)} if scopes else {}),
+                "resource": authority.resource if authority.quirks.send_resource else "",
+                "scope": " ".join(scopes),
+                # OpenID Connect has an issuer ignore offline_access without this.
+                "prompt": "consent" if "offline_access" in scopes else "",
             }
+            query = with_params(query, authority.quirks.authorization_params)
 
             async def visit() -> dict[str, str]:
                 with account.renewal.with_user(), trio.move_on_after(self._login_timeout):
@@ -241,6 +266,8 @@ class OAuth(BearerAuth):
             token_endpoint=str(token_endpoint),
             revocation_endpoint=authority.endpoint("revocation"),
             scopes=scopes,
+            resource_named=attempt.overrides.resource is not None,
+            quirks=authority.quirks,
         )
         form = {
             "grant_type": "authorization_code",
@@ -271,6 +298,17 @@ class OAuth(BearerAuth):
         if self._metadata_url is not None and authority.supports("client_id_metadata_document"):
             return Registration(client_id=self._metadata_url)
         return None
+
+
+def _check_pkce(authority: Authority) -> None:
+    methods = authority.offers("code_challenge_methods")
+    if "S256" in methods or (authority.quirks.assume_pkce and not methods):
+        return
+    problem = f"{excerpt(authority.issuer)} does not offer PKCE with S256"
+    if not methods:
+        option = spellings("assume_pkce", "--assume-pkce", '"assumePkce": true')
+        problem += f"; if you know that it supports it without saying so, set {option}"
+    raise AuthError(problem)
 
 
 def _web_target(target: Http | Sse | WebSocket | str) -> WebTarget:

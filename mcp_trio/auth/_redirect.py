@@ -19,6 +19,7 @@ from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from . import _urls
 from ._discovery import Authority
+from ._quirks import resource_hint
 from ._requests import describe_error
 from ._steps import Steps
 
@@ -130,11 +131,12 @@ def code_in(answer: dict[str, str], authority: Authority) -> str:
         raise AuthError(
             f"the answer to the login lacks the iss that {excerpt(authority.issuer)} sends"
         )
-    if answer.get("iss", authority.issuer) != authority.issuer:
+    if not authority.is_named(answer.get("iss", authority.issuer)):
         raise AuthError(f"the answer to the login is not from {excerpt(authority.issuer)}")
     if "error" in answer or not answer.get("code"):
         reason = describe_error(answer, [answer.get("code")]) or "the answer has no code"
-        raise AuthError(f"the login failed: {reason}")
+        hint = resource_hint(reason) if authority.quirks.send_resource else ""
+        raise AuthError(f"the login failed: {reason}{hint}")
     return answer["code"]
 
 

@@ -4,12 +4,16 @@ Each login registers anew. An issuer that has forgotten a client, or will not le
 port or scope, says so only to the browser, and we would wait for an answer that never comes.
 """
 
+from functools import partial
+
 from .._errors import AuthError
 from .._text import excerpt
+from .._urls import is_loopback
 from .._version import __version__
 from . import _urls
 from ._discovery import Authority
 from ._grant import Registration
+from ._quirks import spellings
 from ._requests import AuthRequests, describe_failure, json_of, text_in
 from ._steps import Steps
 from ._tokens import auth_method
@@ -26,13 +30,17 @@ def register(
 ) -> Steps[Registration]:
     issuer = excerpt(authority.issuer)
     if (endpoint := authority.endpoint("registration")) is None:
-        raise AuthError(f"{issuer} lets no client register itself: get a client ID from its owner")
+        option = spellings("client_id", "--client-id", '"clientId"')
+        raise AuthError(
+            f"{issuer} lets no client register itself: get a client ID from its owner,"
+            f" and give it as {option}"
+        )
     offered = authority.offers("token_endpoint_auth_methods")
     grant_types = ["authorization_code"]
     if "refresh_token" in (authority.offers("grant_types") or ["refresh_token"]):
         grant_types.append("refresh_token")
     redirect = _urls.parse(redirect_uri)
-    on_the_web = redirect and redirect.scheme == "https" and not _urls.is_loopback(redirect)
+    on_the_web = redirect and redirect.scheme == "https" and not is_loopback(redirect.host)
     wanted = next((method for method in _METHODS if method in offered), "none")
     description = {
         "client_name": name,
@@ -43,9 +51,12 @@ def register(
         "grant_types": grant_types,
         "response_types": ["code"],
         "token_endpoint_auth_method": wanted,
-        **({"scope": " ".join(scopes)} if scopes else {}),
     }
-    response = yield from requests.send("POST", endpoint, "registration endpoint", json=description)
+    send = partial(requests.send, "POST", endpoint, "registration endpoint")
+    response = yield from send(json=description | ({"scope": " ".join(scopes)} if scopes else {}))
+    if scopes and response.status_code in (400, 403, 422):
+        # Some issuers register only their own scopes, yet grant those of a resource at the login.
+        response = yield from send(json=description)
     reply = json_of(response)
     if not response.is_success or (client_id := text_in(reply, "client_id")) is None:
         if authority.guessed:

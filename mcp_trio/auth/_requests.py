@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import parse_qsl, quote, quote_plus
 
 import attrs
 import httpx
@@ -21,7 +21,7 @@ from .._http.auth_fetcher import (
 from .._http.client import HttpClient
 from .._scopes.nurseries import open_scope
 from .._targets import WebTarget
-from .._text import excerpt
+from .._text import excerpt, public_url
 from .._wire import codec
 from . import _urls
 from ._steps import Steps, as_flow
@@ -58,8 +58,7 @@ class AuthRequests:
         return self.trusted or url in self.named
 
     def check(self, url: object, role: str) -> httpx.URL:
-        local = self._trusts(url) or _urls.is_loopback(self.server)
-        return _urls.endpoint(url, role, may_be_loopback=local)
+        return _urls.endpoint(url, role, named_by=None if self._trusts(url) else self.server)
 
     def vet(self, url: httpx.URL) -> Steps[None]:
         """Check the address of a URL that a browser will visit in our stead."""
@@ -93,14 +92,19 @@ async def run_auth_requests(
 ) -> None:
     """Run auth requests as if for a request to ``target``, over connections of their own."""
     async with open_scope() as nursery:
-        http = HttpClient(
-            target, nursery, connect_timeout=AUTH_REQUEST_TIMEOUT, max_body_size=MAX_AUTH_REPLY_SIZE
-        )
-        request = httpx.Request("GET", http.url, extensions={FETCHER: http.fetcher})
         try:
+            http = HttpClient(
+                target,
+                nursery,
+                connect_timeout=AUTH_REQUEST_TIMEOUT,
+                max_body_size=MAX_AUTH_REPLY_SIZE,
+            )
+            request = httpx.Request("GET", http.url, extensions={FETCHER: http.fetcher})
             await http.fetcher.run(as_flow(steps(request)))
         except ConnectionLostError as error:
             raise ConnectError(error.reason) from error.__cause__
+        except OSError as error:  # Without a free descriptor, even an import fails.
+            raise ConnectError(f"could not reach {public_url(target.url)}: {error}") from error
 
 
 def _redirect(response: httpx.Response, method: str, url: httpx.URL) -> httpx.URL | None:
@@ -123,6 +127,11 @@ def json_of(response: httpx.Response) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def fields_of(response: httpx.Response) -> Json:
+    """Return the fields of a reply in JSON, or in the form encoding that some issuers use."""
+    return json_of(response) or dict(parse_qsl(response.content.decode(errors="replace").strip()))
+
+
 def text_in(document: Json, name: str) -> str | None:
     value = document.get(name)
     return value if isinstance(value, str) and value else None
@@ -143,4 +152,4 @@ def describe_error(fields: Json, secrets: Iterable[str | None] = ()) -> str:
 
 
 def describe_failure(response: httpx.Response, secrets: Iterable[str | None] = ()) -> str:
-    return describe_error(json_of(response), secrets) or f"HTTP {response.status_code}"
+    return describe_error(fields_of(response), secrets) or f"HTTP {response.status_code}"

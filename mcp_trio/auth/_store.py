@@ -22,10 +22,15 @@ from ._grant import Grant
 if TYPE_CHECKING:
     import cattrs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOCK_TIMEOUT = 60  # a holder makes one request, which has a shorter limit
 _LOCK_POLL = 0.02
 _MAX_FILE_SIZE = 16 * 1024 * 1024
+_RESERVED_GROWTH = 16 * 1024  # how much longer than the old tokens the renewed ones may be
+
+#: For each file that could not be written: its spent grants, and their renewals. This belongs to
+#: the process, since any `FileStore` on that folder would otherwise send a spent token.
+_unsaved: dict[Path, dict[Grant, Grant]] = {}
 
 
 class Lock(abc.ABC):
@@ -52,6 +57,15 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def _lock(self, origin: str) -> Lock: ...
+
+    def _reserve(self, origin: str) -> None:  # noqa: B027
+        """Under the lock, make sure of room for the next write, or raise `AuthError`."""
+
+    def _keep_unsaved(self, origin: str, old: Grant, renewed: Grant) -> None:  # noqa: B027
+        """After a failed write, let reads give ``renewed`` for ``old`` until a write succeeds."""
+
+    def _has_unsaved(self, origin: str) -> bool:
+        return False
 
 
 @attrs.define
@@ -93,10 +107,12 @@ class MemoryStore(Store):
 class _FileLock(Lock):
     """A lock file, which the kernel frees if its holder dies. Polling it saves a thread."""
 
-    def __init__(self, path: Path) -> None:
-        import filelock
+    def __init__(self, path: Path, draft: Path) -> None:
+        with _explained("lock", path):
+            import filelock
 
         self._path = path
+        self._draft = draft
         self._busy = filelock.Timeout
         self._lock = filelock.FileLock(path, mode=0o600, thread_local=False)
 
@@ -112,6 +128,9 @@ class _FileLock(Lock):
         raise AuthError(f"another process has held {self._path} for {LOCK_TIMEOUT} s")
 
     def close(self) -> None:
+        if self._lock.is_locked:
+            with suppress(OSError):
+                self._draft.unlink()  # unused space that was reserved, or a write that failed
         self._lock.release()
 
 
@@ -142,28 +161,60 @@ class FileStore(Store):
         return self._folder / f"{host}-{hashlib.sha256(origin.encode()).hexdigest()[:16]}.{suffix}"
 
     def _lock(self, origin: str) -> Lock:
-        return _FileLock(self._path(origin, "lock"))
+        return _FileLock(self._path(origin, "lock"), self._path(origin, "new"))
 
     def _read(self, origin: str) -> list[Grant]:
         path = self._path(origin)
         with _explained("read", path), suppress(FileNotFoundError), path.open("rb") as file:
-            return _parse(file.read(_MAX_FILE_SIZE), path)
+            renewals = _unsaved.get(path, {})
+            return [renewals.get(grant, grant) for grant in _parse(file.read(_MAX_FILE_SIZE), path)]
         return []
 
     def _write(self, origin: str, grants: list[Grant]) -> None:
         # Only the lock's holder writes, so one name will do, and a killed writer's draft is reused.
         path, draft = self._path(origin), self._path(origin, "new")
-        document = {"version": FORMAT_VERSION, "grants": list(map(attrs.asdict, grants))}
+        if len(data := _serialize(grants)) > _MAX_FILE_SIZE:
+            raise AuthError(f"the token file {path} is full: log out of some of its servers")
         with _explained("write", path):
-            draft.unlink(missing_ok=True)
-            if not grants:
+            if grants:
+                _write_draft(draft, data)
+                _replace(draft, path)
+            else:
+                draft.unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
-                return
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(json.dumps(document, indent=2).encode() + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-            _replace(draft, path)
+        _unsaved.pop(path, None)
+
+    def _reserve(self, origin: str) -> None:
+        # The write replaces this draft, and so takes over its space. Zeros could be compressed.
+        with _explained("write", path := self._path(origin)):
+            size = path.stat().st_size + _RESERVED_GROWTH
+            _write_draft(self._path(origin, "new"), os.urandom(size))
+
+    def _keep_unsaved(self, origin: str, old: Grant, renewed: Grant) -> None:
+        renewals = _unsaved.setdefault(self._path(origin), {})
+        on_disk = next((spent for spent, latest in renewals.items() if latest == old), old)
+        renewals[on_disk] = renewed
+
+    def _has_unsaved(self, origin: str) -> bool:
+        return bool(_unsaved) and self._path(origin) in _unsaved
+
+
+def _serialize(grants: list[Grant]) -> bytes:
+    """Write format 1 unless a grant needs format 2, so that earlier versions can share the file."""
+    version, records = FORMAT_VERSION, list(map(attrs.asdict, grants))
+    if not any(grant.quirks or grant.resource_named for grant in grants):
+        version = 1
+        for record in records:
+            del record["quirks"], record["resource_named"]
+    return json.dumps({"version": version, "grants": records}, indent=2).encode() + b"\n"
+
+
+def _write_draft(draft: Path, data: bytes) -> None:
+    draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _replace(draft: Path, path: Path) -> None:
@@ -186,8 +237,9 @@ def _replace(draft: Path, path: Path) -> None:
 def _explained(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise AuthError(f"could not {verb} the token file {path}: {error.strerror}") from error
+    except (OSError, ImportError) as error:  # Without a free descriptor, an import fails too.
+        reason = getattr(error, "strerror", None) or error
+        raise AuthError(f"could not {verb} the token file {path}: {reason}") from error
 
 
 @cache
@@ -199,8 +251,14 @@ def _converter() -> "cattrs.Converter":
             raise TypeError("not a string")
         return value
 
+    def flag(value: object, _: type) -> bool:
+        if not isinstance(value, bool):
+            raise TypeError("not true or false")
+        return value
+
     converter = cattrs.Converter(detailed_validation=False)
     converter.register_structure_hook(str, text)
+    converter.register_structure_hook(bool, flag)
     return converter
 
 
@@ -211,7 +269,7 @@ def _parse(data: bytes, path: Path) -> list[Grant]:
     ):
         document = json.loads(data)
         version = document["version"]
-        if version == FORMAT_VERSION and isinstance(document["grants"], list):
+        if version in (1, FORMAT_VERSION) and isinstance(document["grants"], list):
             return _converter().structure(document["grants"], list[Grant])
         if type(version) is int and version > FORMAT_VERSION:
             raise AuthError(f"the token file {path} has format {version}: upgrade mcp-trio")

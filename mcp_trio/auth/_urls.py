@@ -2,9 +2,9 @@
 
 import httpx
 
-from .. import _urls
 from .._errors import AuthError
 from .._text import excerpt
+from .._urls import is_loopback, may_be_loopback
 
 
 def origin(url: httpx.URL) -> str:
@@ -23,12 +23,8 @@ def canonical(url: httpx.URL) -> str:
     return origin(url) + ("" if path == "/" else path)
 
 
-def is_loopback(url: httpx.URL) -> bool:
-    return _urls.is_loopback(url.host)
-
-
 def is_secure(url: httpx.URL) -> bool:
-    return url.scheme == "https" or (url.scheme == "http" and is_loopback(url))
+    return url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host))
 
 
 def parse(text: object) -> httpx.URL | None:
@@ -39,13 +35,14 @@ def parse(text: object) -> httpx.URL | None:
         return None
 
 
-def endpoint(text: object, role: str, *, may_be_loopback: bool) -> httpx.URL:
-    """Check a URL from a peer, as far as can be done without resolving it."""
+def endpoint(text: object, role: str, *, named_by: httpx.URL | None) -> httpx.URL:
+    """Check a URL without resolving it. ``named_by`` is the peer that gave it, if any did."""
     if (url := parse(text)) is None or url.userinfo:
         raise AuthError(f"the {role} is missing, or is no valid https URL")
     if not is_secure(url):
         raise AuthError(f"refused the {role} {shown(url)}: it is not https")
-    if is_loopback(url) and not may_be_loopback:
+    tests = (is_loopback, may_be_loopback)
+    if named_by and any(test(url.host) and not test(named_by.host) for test in tests):
         raise AuthError(f"refused the {role} {shown(url)}: a remote server points to this machine")
     return url.copy_with(fragment=None)
 

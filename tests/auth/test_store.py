@@ -109,7 +109,7 @@ def _with(**changes):
         (_with(access_token=["a"]), "is damaged"),
         (_with(client=None), "is damaged"),
         (_with(renew_at="soon"), "is damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "format 2: upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "format 3: upgrade"),
     ],
 )
 async def test_a_damaged_file_is_named_and_kept(site, protect, tmp_path, damage, complaint):

@@ -1,6 +1,7 @@
 """``mcp-trio login`` and ``logout``."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
@@ -13,7 +14,31 @@ from ..running import run
 from ..signing_in import show_login
 from ..targets import TARGET_OPTIONS, WebTarget, take_server
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+
 _WEB_OPTIONS = [each for each in TARGET_OPTIONS if each.name not in ("env", "cwd")]
+#: The options of `login` that go to `OAuth` as they are.
+_OAUTH_OPTIONS = (
+    *("client_id", "redirect_uri", "issuer", "issuer_alias", "assume_pkce", "resource"),
+    *("authorization_params", "token_params"),
+)
+
+
+def _params_option(flag: str, where: str) -> Callable[[_F], _F]:
+    def parse(ctx: click.Context, option: click.Parameter, words: list[str]) -> dict[str, str]:
+        pairs = [word.partition("=") for word in words]
+        if not all(name and equals for name, equals, _ in pairs):
+            raise click.UsageError(f"{flag} takes NAME=VALUE.")
+        return {name: value for name, _, value in pairs}
+
+    return click.option(
+        flag,
+        flag.removeprefix("--").replace("-", "_") + "s",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=parse,
+        help=f"Add this to {where}. May be repeated.",
+    )
 
 
 def _web_server(params: dict[str, Any]) -> tuple[mcp_trio.ServerConfig, WebTarget]:
@@ -34,35 +59,40 @@ def _web_server(params: dict[str, Any]) -> tuple[mcp_trio.ServerConfig, WebTarge
 @click.option("--client-secret", metavar="SECRET", help="Its secret, or @FILE to read it.")
 @click.option("--redirect-uri", metavar="URL", help="Where the browser is sent back to.")
 @click.option("--issuer", metavar="URL", help="The only authorization server to use.")
+@click.option("--issuer-alias", metavar="URL", help="Another name that it gives itself.")
+@click.option("--assume-pkce", is_flag=True, help="It supports PKCE, though it does not say so.")
+@click.option("--resource", metavar="URI", help="The resource indicator to send.")
+@click.option("--no-resource", is_flag=True, help="Send none, for an issuer that rejects it.")
+@_params_option("--authorization-param", "the login page's address")
+@_params_option("--token-param", "each token request")
 def login(
     no_browser: bool,
     scope: tuple[str, ...],
-    client_id: str | None,
     client_secret: str | None,
-    redirect_uri: str | None,
-    issuer: str | None,
+    no_resource: bool,
     **params: Any,
 ) -> None:
     """Log in to a server with OAuth, and keep the tokens for other commands.
 
     Without a browser here, open the URL elsewhere, and paste the address that the login ends at.
+    The client, the issuer and the options that suit it are remembered until `logout`.
     """
     from mcp_trio.auth import FileStore, OAuth
 
+    given = {name: value for name in _OAUTH_OPTIONS if (value := params.pop(name))}
     server, target = _web_server(params)
     if client_secret and client_secret.startswith("@"):
-        client_secret = read_text(client_secret[1:], bom=True).strip()
-    given = {
-        "scopes": " ".join(scope).split(),
-        "client_id": client_id,
-        "client_secret": client_secret,
-        "redirect_uri": redirect_uri,
-        "issuer": issuer,
-    }
+        client_secret = read_text(client_secret[1:]).strip()
+    if client_secret:
+        given["client_secret"] = client_secret
+    if scopes := " ".join(scope).split():
+        given["scopes"] = scopes
+    if no_resource:
+        given["send_resource"] = False
     server = server.with_oauth(
         store=FileStore(),
         on_login=lambda url: show_login(url, browser=not no_browser),
-        **{name: value for name, value in given.items() if value},
+        **given,
     )
     if server.error:
         raise mcp_trio.ConfigError(server.error)
