@@ -1,5 +1,8 @@
 """A Model Context Protocol runtime on Trio that leaves no socket, request or process behind."""
 
+from . import _startup  # noqa: F401 - It must come before the slow imports.
+
+# isort: split
 from . import types
 from ._client.client import Client, ClientStatistics
 from ._client.listening import Subscription

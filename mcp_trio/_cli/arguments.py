@@ -4,19 +4,20 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 import click
 
 from .._text import excerpt
-from .files import STDIN, describe, read_text
+from .files import STDIN, describe, read_json, read_text
 from .output import complain
 from .schema import Schema
 from .suggestions import suggestion
 
 _NO_FIT: Any = object()
+_MAX_DEPTH = 100
 _JSON_TYPES: dict[type, set[str]] = {
     bool: {"boolean"},
     int: {"integer", "number"},
@@ -58,10 +59,10 @@ class RawArguments:
         parsed = cls()
         for word in words:
             if word.lstrip().startswith("{"):
-                parsed.objects.update(_object(word, "The argument"))
+                parsed.objects.update(_inline_object(word))
             elif word == STDIN or _names_a_file(word):
                 name = word.removeprefix("@")
-                parsed.objects.update(_object(read_text(name, bom=True), describe(name)))
+                parsed.objects.update(_object(read_json(name), describe(name)))
             else:
                 parsed._add(word)
         return parsed
@@ -78,7 +79,8 @@ class RawArguments:
             raise click.UsageError(f"{key} is given more than once.")
         if operator == ":":
             if (value := _json(text)) is _NO_FIT:
-                raise click.UsageError(f"{key}:= needs JSON, not {excerpt(text)!r}.")
+                hint = f" For a file's content: {key}@={text[1:]}" if text.startswith("@") else ""
+                raise click.UsageError(f"{key}:= needs JSON, not {excerpt(text)!r}.{hint}")
             self.exact[key] = value
             return
         # A value is never a file's name by its looks: scripts pass on text from strangers.
@@ -88,7 +90,7 @@ class RawArguments:
 
     def typed_by(self, schema: Schema, owner: str = "The tool") -> dict[str, Any]:
         properties, others = schema.properties(), schema.other_properties()
-        words, nested = self._split(properties)
+        words, nested = self._split(lambda key, head: _is_field(key, head, properties, others))
         given = [*words.objects, *words.texts]
         for key in given:
             if key not in properties:
@@ -100,11 +102,7 @@ class RawArguments:
         for key, texts in words.texts.items():
             arguments[key] = typed(key, texts, properties.get(key, others))
         for key, fields in nested.items():
-            if key in words.texts or key in words.exact:
-                raise click.UsageError(f"{key} is given both whole and by its fields.")
-            if isinstance(base := words.objects.get(key), dict):
-                fields.objects.update(base)
-            arguments[key] = fields.typed_by(properties[key], key)
+            arguments[key] = fields.typed_by(properties.get(key, others), key)
         if missing := [name for name in schema.required() if name not in arguments]:
             wanted = (f"{name} ({properties.get(name, others).describe()})" for name in missing)
             strays = [repr(key) for key in given if key not in properties]
@@ -112,15 +110,23 @@ class RawArguments:
             raise click.UsageError(f"{owner} needs {', '.join(wanted)}.{hint}")
         return arguments
 
+    def untyped(self, *, dots_nest: bool = True) -> dict[str, Any]:
+        """Without a schema, a value is JSON if it can be read as JSON, and each dot nests."""
+        words, nested = self._split(lambda key, _: dots_nest and key.count(".") < _MAX_DEPTH)
+        arguments = words.typed_by(Schema.of({}))
+        for key, fields in nested.items():
+            # The keys of `_meta` have dots of their own, as in io.modelcontextprotocol/logLevel.
+            arguments[key] = fields.untyped(dots_nest=key != "_meta")
+        return arguments
+
     def _split(
-        self, properties: dict[str, Schema]
+        self, is_field: Callable[[str, str], bool]
     ) -> tuple["RawArguments", dict[str, "RawArguments"]]:
-        """Take out each ``a.b`` where ``a`` is an object and there is no argument ``a.b``."""
+        """Take out each ``a.b`` for which ``is_field("a.b", "a")`` holds."""
         own, nested = RawArguments(objects=self.objects), dict[str, RawArguments]()
         for key in [*self.texts, *self.exact]:
             head, _, rest = key.partition(".")
-            is_field = rest and key not in properties and head in properties
-            if is_field and "object" in properties[head].types():
+            if head and rest and is_field(key, head):
                 into, name = nested.setdefault(head, RawArguments()), rest
             else:
                 into, name = own, key
@@ -128,7 +134,19 @@ class RawArguments:
                 into.texts[name] = self.texts[key]
             else:
                 into.exact[name] = self.exact[key]
+        for key, fields in nested.items():
+            if key in own.texts or key in own.exact:
+                raise click.UsageError(f"{key} is given both whole and by its fields.")
+            if isinstance(base := own.objects.get(key), dict):
+                fields.objects.update(base)
         return own, nested
+
+
+def _is_field(key: str, head: str, properties: dict[str, Schema], others: Schema) -> bool:
+    """A dot nests where the schema lets ``head`` be an object, and has no argument ``key``."""
+    if key in properties or key.count(".") >= _MAX_DEPTH:
+        return False
+    return properties[head].may_be_object() if head in properties else "object" in others.types()
 
 
 def _names_a_file(word: str) -> bool:
@@ -136,11 +154,15 @@ def _names_a_file(word: str) -> bool:
     return word.startswith("@") and ("=" not in word or os.path.isfile(word[1:]))  # noqa: PTH113
 
 
-def _object(text: str, source: str) -> dict[str, Any]:
+def _inline_object(text: str) -> dict[str, Any]:
     try:
-        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        return _object(_strict_json(text), "The argument")
     except (ValueError, RecursionError) as error:
-        raise click.UsageError(f"{source} is not valid JSON: {error}.") from None
+        hint = "" if '"' in text else " If your shell removed the quotes, use KEY=VALUE or @FILE."
+        raise click.UsageError(f"The argument is not valid JSON: {error}.{hint}") from None
+
+
+def _object(value: object, source: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise click.UsageError(f"{source} must hold a JSON object, with a key for each argument.")
     return value
@@ -158,9 +180,14 @@ def typed(key: str, texts: list[str], schema: Schema) -> Any:
         raise click.UsageError(f"{key} is given more than once, but is not an array.")
     else:
         misfit = texts[0]
+    wanted = excerpt(schema.describe(), 500)
+    if misfit.lstrip().startswith(("{", "[")) and {"object", "array"} & set(schema.types()):
+        try:
+            _strict_json(misfit)
+        except (ValueError, RecursionError) as error:
+            raise click.UsageError(f"{key} must be {wanted}, and is not JSON: {error}.") from None
     choices = [*schema.choices(), *schema.items().choices()]
     hint = suggestion(misfit, [choice for choice in choices if isinstance(choice, str)])
-    wanted = excerpt(schema.describe(), 500)
     raise click.UsageError(f"{key} must be {wanted}, not {excerpt(misfit)!r}.{hint}")
 
 
@@ -181,9 +208,13 @@ def _value(text: str, schema: Schema) -> Any:
     return text if "string" in types else _NO_FIT
 
 
+def _strict_json(text: str) -> Any:
+    return json.loads(text, parse_float=_finite, parse_constant=_finite)
+
+
 def _json(text: str) -> Any:
     try:
-        return json.loads(text, parse_float=_finite, parse_constant=_finite)
+        return _strict_json(text)
     except (ValueError, RecursionError):
         return _NO_FIT
 

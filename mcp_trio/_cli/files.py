@@ -1,16 +1,23 @@
 """Reads the files that the user names."""
 
+import codecs
+import json
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import click
+
+from .. import _jsonc
 
 MAX_SIZE = 64 * 2**20
 STDIN = "-"
 
 
-def read_text(name: str, *, bom: bool = False) -> str:
-    """Return a file, or standard input, exactly; with ``bom``, less any byte order mark."""
+def read_text(name: str) -> str:
+    """Return the text of a file, or of standard input, with its line ends as they are."""
     shown = describe(name)
     try:
         if name != STDIN:
@@ -25,11 +32,43 @@ def read_text(name: str, *, bom: bool = False) -> str:
     if len(data) > MAX_SIZE:
         raise click.UsageError(f"Cannot use {shown}: it is larger than {MAX_SIZE >> 20} MiB.")
     try:
-        return data.decode("utf-8-sig" if bom else "utf-8")
-    except UnicodeDecodeError as error:
+        return _jsonc.decode(data)
+    except _jsonc.TextError as error:
         raise click.UsageError(
-            f"Cannot use {shown}: byte {error.start} is not UTF-8. Encode binary data as base64."
+            f"Cannot use {shown}{error.text}. Encode binary data as base64."
         ) from None
+
+
+def read_json(name: str) -> object:
+    """Return the value in a JSON file, which may have comments and trailing commas."""
+    if not (text := read_text(name)).strip():
+        raise click.UsageError(f"Cannot use {describe(name)}: it is empty.")
+    try:
+        value = _jsonc.loads(text)
+        json.dumps(value, allow_nan=False)
+    except _jsonc.TextError as error:
+        raise click.UsageError(f"Not valid JSON: {describe(name)}{error.text}.") from None
+    except (ValueError, RecursionError) as error:
+        raise click.UsageError(f"Not valid JSON: {describe(name)}: {error}.") from None
+    return value
+
+
+def read_lines(name: str) -> Iterator[tuple[int, str]]:
+    """Yield the number and the text of each line of a file, but for blank ones and comments."""
+    for number, line in enumerate(read_text(name).splitlines(), 1):
+        if (text := line.strip()) and not text.startswith("#"):
+            yield number, text
+
+
+def stream_lines(stream: BinaryIO) -> Iterator[str]:
+    """Yield the lines of a pipe as they come, in any encoding that `read_text` takes."""
+    first, pending = stream.readline(), ""
+    encoding = json.detect_encoding(first)
+    for text in codecs.iterdecode(chain([first], stream), encoding, "replace"):
+        *lines, pending = (pending + text).split("\n")
+        yield from (line.rstrip("\r") for line in lines)
+    if pending:
+        yield pending.rstrip("\r")
 
 
 def describe(name: str) -> str:

@@ -12,6 +12,7 @@ import trio
 
 import mcp_trio
 
+from .. import _startup
 from .._text import excerpt
 from .output import OutputError, abandon_output, aside, complain
 from .status import Status, status_of
@@ -55,7 +56,9 @@ class Commands(click.Group):
         if args[0] not in self._modules and not ctx.resilient_parsing:
             hint = suggestion(args[0], self._modules) or " See: mcp-trio --help"
             raise click.UsageError(f"No such command {excerpt(args[0])!r}.{hint}")
-        return super().resolve_command(ctx, args)
+        resolved = super().resolve_command(ctx, args)
+        _startup.finish()
+        return resolved
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

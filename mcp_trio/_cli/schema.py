@@ -76,6 +76,10 @@ class Schema:
         ]
         return list(dict.fromkeys(name for name in names if isinstance(name, str)))
 
+    def may_be_object(self) -> bool:
+        anything = not (self.types() or self.choices() or False in self.nodes)
+        return anything or "object" in self.types()
+
     def items(self) -> "Schema":
         return self._below("items")
 

@@ -14,7 +14,7 @@ import mcp_trio
 
 from .._text import excerpt
 from .configs import choose, config_option, configured
-from .files import read_text
+from .files import describe, read_lines
 
 WebTarget = mcp_trio.Http | mcp_trio.Sse | mcp_trio.WebSocket
 _Target = mcp_trio.Stdio | WebTarget | mcp_trio.Tcp | mcp_trio.Unix
@@ -140,15 +140,16 @@ def read_headers(settings: Sequence[str]) -> dict[str, str]:
     """Parse the values of ``--header``: each is ``NAME: VALUE``, or ``@FILE``."""
     headers: dict[str, str] = {}
     for setting in settings:
-        lines = [setting]
+        lines = {"": setting}
         if setting.startswith("@"):
-            lines = list(filter(str.strip, read_text(setting[1:], bom=True).splitlines()))
-        for line in lines:
+            file = describe(setting[1:])
+            lines = {f" See line {n} of {file}.": line for n, line in read_lines(setting[1:])}
+        for place, line in lines.items():
             name, colon, value = line.partition(":")
             if not colon:  # not quoted, since it may be a secret
-                raise click.UsageError("--header takes 'NAME: VALUE', with a colon.")
+                raise click.UsageError(f"--header takes 'NAME: VALUE', with a colon.{place}")
             if name.lower() in map(str.lower, headers):
-                raise click.UsageError("--header gives the same name twice.")
+                raise click.UsageError(f"--header gives the same name twice.{place}")
             headers[name] = value
     return headers
 

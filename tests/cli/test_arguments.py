@@ -105,7 +105,7 @@ def test_a_value_never_names_a_file_by_its_looks(tmp_path, capsys):
     [
         (["@missing"], "Cannot read 'missing'"),
         (["@list.json"], "must hold a JSON object"),
-        (["color@=binary"], "byte 1 is not UTF-8"),
+        (["color@=binary"], "column 2: this is neither UTF-8"),
         (["{color: 1}"], "not valid JSON.*column 2"),
         (['{"colour": 1}'], "Did you mean 'color'"),
         (["color=gren"], "Did you mean 'green'"),

@@ -5,7 +5,6 @@ import click
 from ..arguments import RawArguments
 from ..connection import ConnectingCommand, Connection
 from ..output import say_json
-from ..schema import Schema
 
 
 @click.command(cls=ConnectingCommand)
@@ -15,10 +14,10 @@ from ..schema import Schema
 def request(connection: Connection, method: str, params: tuple[str, ...]) -> None:
     """Send any request, and print its result as JSON.
 
-    Parameters are KEY=VALUE, or in any other form that `call` takes. A VALUE is JSON if it can be
-    read as JSON, or else text.
+    Parameters are KEY=VALUE, KEY.SUB=VALUE, or in any other form that `call` takes. A VALUE is JSON
+    if it can be read as JSON, or else text.
     """
-    values = RawArguments.parse(params).typed_by(Schema.of({}))
+    values = RawArguments.parse(params).untyped()
     if not isinstance(values.get("_meta", {}), dict):
         raise click.UsageError("_meta must be a JSON object.")
     on_progress = connection.activity.on_progress

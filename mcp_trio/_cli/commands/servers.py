@@ -1,5 +1,6 @@
 """``mcp-trio servers``."""
 
+import inspect
 import shlex
 import sys
 from pathlib import Path
@@ -27,6 +28,7 @@ from ..status import Status, status_of
 
 _AT_ONCE = 16
 _CHECK_TIMEOUT = 30
+_TIMEOUTS = {"connectTimeout": "connect_timeout", "requestTimeout": "request_timeout"}
 
 
 @attrs.define
@@ -85,7 +87,16 @@ class _Entry:
 
     def to_json(self) -> dict[str, Any]:
         fields = {"name": self.name, "source": str(self.path), "state": self.state}
-        more = {"target": self.address or None, "error": self.problem(), **self.facts}
+        more: dict[str, Any] = {
+            "target": self.address or None,
+            "error": self.problem(),
+            **self.facts,
+        }
+        more["warnings"] = list(self.server.warnings) or None
+        if self.server.target is not None:
+            defaults = inspect.signature(mcp_trio.open_client).parameters
+            for key, name in _TIMEOUTS.items():
+                more[key] = getattr(self.server, name) or defaults[name].default
         return fields | {key: value for key, value in more.items() if value is not None}
 
 
@@ -120,6 +131,11 @@ def servers(
         say_json({"servers": [entry.to_json() for entry in entries]})
     elif entries:
         _show(entries)
+        if not check:  # Opening a server has logged its warnings.
+            for warning in (
+                each for entry in entries if entry.usable for each in entry.server.warnings
+            ):
+                complain(warning)
     else:
         complain("no servers are configured. Name a file with --config, or write .mcp.json.")
     for entry in entries if check else []:

@@ -8,6 +8,7 @@ import mcp_trio
 
 from ..._text import excerpt
 from ..connection import ConnectingCommand, Connection
+from ..files import stream_lines
 from ..output import aside, is_terminal
 from ..status import Status
 from .completion import Completer
@@ -35,8 +36,8 @@ def shell(connection: Connection) -> None:
 
 def _follow_script(connection: LastingConnection) -> int:
     try:
-        for line in sys.stdin.buffer if sys.stdin else []:
-            if status := run_line(connection, line.decode("utf-8-sig", "replace").rstrip("\r\n")):
+        for line in stream_lines(sys.stdin.buffer) if sys.stdin else []:
+            if status := run_line(connection, line):
                 return status
     except Leave:
         pass

@@ -9,7 +9,7 @@ from .fields import EntryError, Fields
 from .syntax import GENERAL_FILES
 from .targets import URL_KEYS
 
-Dialect = Literal["common", "gemini", "vscode", "codex", "zed", "opencode"]
+Dialect = Literal["common", "cline", "gemini", "vscode", "codex", "zed", "opencode"]
 
 _KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp")
 _GEMINI_KEYS = {"httpUrl", "includeTools", "excludeTools", "trust"}
@@ -31,6 +31,8 @@ def sections(document: Fields, path: Path) -> list[tuple[Dialect, Fields]]:
     for key in document:
         if close := difflib.get_close_matches(key, ("mcpServers", "mcp_servers"), 1, 0.85):
             raise EntryError(f"it has the key `{key}`; did you mean `{close[0]}`?")
+    if is_entry(document.data) and path.stem not in GENERAL_FILES:
+        raise EntryError('it is one bare entry; put it in {"mcpServers": {"NAME": ...}}')
     if path.stem in GENERAL_FILES:
         return []
     raise EntryError(f"it has no servers; they belong under one of {', '.join(_KEYS)}")
@@ -38,8 +40,13 @@ def sections(document: Fields, path: Path) -> list[tuple[Dialect, Fields]]:
 
 def _sections(document: Fields, path: Path) -> Iterator[tuple[Dialect, Fields]]:
     if document.find("mcpServers"):
+        if isinstance(document.data["mcpServers"], str):  # as in a plugin's manifest
+            raise EntryError("`mcpServers` must be an object; if it names a file, use that file")
         servers = document.child("mcpServers")
-        yield "gemini" if _is_gemini(document, servers, path) else "common", servers
+        if _is_cline(path):
+            yield "cline", servers
+        else:
+            yield "gemini" if _is_gemini(document, servers, path) else "common", servers
     elif document.find("mcp"):
         mcp = document.child("mcp")
         if mcp.find("servers") and not is_entry(mcp.data["servers"]):
@@ -59,6 +66,12 @@ def _sections(document: Fields, path: Path) -> Iterator[tuple[Dialect, Fields]]:
     for key, dialect in others.items():
         if document.find(key):
             yield dialect, document.child(key)
+
+
+def _is_cline(path: Path) -> bool:
+    """Roo Code and Kilo Code began as forks of Cline, and kept its format."""
+    is_users = path.name.lower() in ("cline_mcp_settings.json", "mcp_settings.json")
+    return is_users or path.parent.name in (".cline", ".roo", ".kilocode")
 
 
 def _is_gemini(document: Fields, servers: Fields, path: Path) -> bool:

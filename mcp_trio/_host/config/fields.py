@@ -1,4 +1,4 @@
-"""Typed access to the objects of a config file. No message shows a value: it may be a secret."""
+"""Typed access to the objects of a config file. No message quotes a string: it may be secret."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from typing import Any
 from ..._text import excerpt
 
 _MAX_SECONDS = 1e12
+_MIN_MILLISECONDS = 1000
 
 
 class EntryError(Exception):
@@ -21,6 +22,8 @@ class Fields:
             raise EntryError(f"`{path[:-1]}` must be an object" if path else "it must be an object")
         self.data: dict[str, Any] = {k: v for k, v in data.items() if v is not None}
         self.read: set[str] = set()
+        #: What the user should know about this object and those below it, though it is usable.
+        self.warnings: list[str] = []
         self._expand = expand
         self._path = path
 
@@ -37,7 +40,9 @@ class Fields:
     def child(self, *keys: str) -> "Fields":
         key = self.find(*keys)
         data = {} if key is None else self.data[key]
-        return Fields(data, self._expand, f"{self._path}{excerpt(key or '')}.")
+        child = Fields(data, self._expand, f"{self._path}{excerpt(key or '')}.")
+        child.warnings = self.warnings
+        return child
 
     def text(self, *keys: str) -> str | None:
         if (key := self.find(*keys)) is None:
@@ -62,6 +67,17 @@ class Fields:
                 key, f"a number of {'' if per_second == 1 else 'milli'}seconds above 0, unquoted"
             )
         return float(min(value, _MAX_SECONDS) / per_second)
+
+    def milliseconds(self, key: str) -> float | None:
+        """Return, in seconds, a timeout whose name does not say that it is in milliseconds."""
+        seconds = self.seconds(key, per_second=1000)
+        if seconds is None or (value := self.data[key]) >= _MIN_MILLISECONDS:
+            return seconds
+        self.warnings.append(
+            f"`{self._path}{key}` is ignored: it counts milliseconds in this file, and {value:g}"
+            f" is too few; for {value:g} seconds, write {value * 1000:g}"
+        )
+        return None
 
     def port(self, *keys: str) -> int | None:
         if (key := self.find(*keys)) is None:

@@ -1,6 +1,7 @@
 """`load_config`: from a file to named servers."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,8 @@ from ..._text import excerpt, printable
 from ..entry import ServerConfig
 from ..errors import ConfigError
 from . import claude_code, restrictions
-from .dialects import Dialect, sections
-from .discovery import project_of, user_files
+from .dialects import Dialect, is_entry, sections
+from .discovery import plugin_variables, project_of, user_files
 from .fields import EntryError, Fields
 from .syntax import config_error, read_document
 from .targets import read_oauth, read_target
@@ -31,7 +32,7 @@ def load_config(
     """Read the servers of a config file, by name. Nothing is started.
 
     The file may be that of Claude Desktop, Claude Code, VS Code, Cursor, Windsurf, Gemini CLI,
-    Codex, Zed or opencode. A bad entry fails alone: see `ServerConfig.error`.
+    Codex, Zed, opencode, Cline or Roo Code. A bad entry fails alone: see `ServerConfig.error`.
 
     Args:
         path: The file.
@@ -66,7 +67,7 @@ def load_config(
     variables = Variables(
         file=file,
         project=folder,
-        environ=os.environ if environ is None else environ,
+        environ=ChainMap(os.environ if environ is None else dict(environ), plugin_variables(file)),
         inputs=document.data.get("inputs") or (isinstance(nested, dict) and nested.get("inputs")),
         on_input=on_input,
     )
@@ -90,6 +91,13 @@ def _with_project_settings(document: Fields, project: Path) -> Fields:
     return Fields(document.data | own.data | {"mcpServers": servers})
 
 
+def _flattened(entry: object) -> object:
+    """Cline's command line writes the command or the URL into an object of its own."""
+    if not isinstance(entry, dict) or is_entry(entry) or not is_entry(entry.get("transport")):
+        return entry
+    return entry["transport"] | {key: value for key, value in entry.items() if key != "transport"}
+
+
 @attrs.frozen
 class _Reader:
     """The reader of the entries of one config file."""
@@ -111,6 +119,7 @@ class _Reader:
 
     def read(self, dialect: Dialect, name: str, data: object) -> ServerConfig:
         limits = restrictions.Restrictions()
+        data = _flattened(data)
         try:
             limits.disabled = restrictions.is_disabled(Fields(data))
             self._limit_by_document(dialect, name, limits, Fields(data))
@@ -123,11 +132,11 @@ class _Reader:
     def _limit_by_document(
         self, dialect: Dialect, name: str, limits: restrictions.Restrictions, entry: Fields
     ) -> None:
-        if dialect == "common":
+        if dialect in ("common", "cline"):
             claude_code.limit(self._claude_settings, name, limits)
         elif dialect == "gemini":
             restrictions.gemini_switches(name, limits)
-        if dialect in ("common", "gemini"):  # in case the one was taken for the other
+        if dialect in ("common", "cline", "gemini"):  # in case the one was taken for the other
             restrictions.gemini(self.document, name, limits, is_child="command" in entry.data)
         elif dialect == "zed":
             restrictions.zed(self.document, name, limits)
@@ -140,15 +149,17 @@ class _Reader:
         variables = self.variables
         if limits.disabled:
             variables = attrs.evolve(variables, on_input=None)
-        expand = variables.literal if dialect in ("codex", "zed") else getattr(variables, dialect)
-        entry = Fields(data, expand)
+        style = {"codex": "literal", "zed": "literal", "cline": "common"}.get(dialect, dialect)
+        entry = Fields(data, getattr(variables, style))
         entry.find("disabled", "enabled", "environment")
         restrictions.read_tool_lists(entry, limits)
         restrictions.reject_unknown_restrictions(entry)  # before the user is asked for any input
         connect_timeout, request_timeout = self._timeouts(dialect, entry)
         target = read_target(entry, variables, self.cwd)
-        if dialect == "common":
+        if dialect in ("common", "cline"):
             limits.disabled |= claude_code.is_blocked(self._claude_settings, name, target)
+        for setting in limits.approvals:
+            entry.warnings.append(f"`{setting}` wants calls approved first, but nobody is asked")
         return ServerConfig(
             target,
             connect_timeout=connect_timeout,
@@ -157,10 +168,7 @@ class _Reader:
             deny_tools=dict.fromkeys(limits.deny),
             disabled=limits.disabled,
             oauth=None if isinstance(target, Stdio) else read_oauth(entry, self.document),
-            warnings=[
-                self._about(name, f"`{setting}` wants calls approved first, but nobody is asked")
-                for setting in dict.fromkeys(limits.approvals)
-            ],
+            warnings=[self._about(name, warning) for warning in dict.fromkeys(entry.warnings)],
             source=variables.file,
         )
 
@@ -168,22 +176,25 @@ class _Reader:
         """Return the seconds for connecting, and for a request."""
         if dialect == "zed":
             return None, entry.seconds("timeout") or self.document.seconds("context_server_timeout")
+        if dialect == "cline":
+            return None, entry.seconds("timeout")
         if dialect == "codex":
             older = entry.seconds("startup_timeout_ms", per_second=1000)
             return entry.seconds("startup_timeout_sec") or older, entry.seconds("tool_timeout_sec")
         if dialect == "opencode":
             mcp = self.document.child("mcp")
+            mcp.warnings = entry.warnings
             common = _opencode_timeouts(mcp) if mcp.find("servers") else (None, None)
             own = _opencode_timeouts(entry)
             return own[0] or common[0], own[1] or common[1]
-        seconds = entry.seconds("timeout", per_second=1000)
+        seconds = entry.milliseconds("timeout")
         return seconds if dialect == "gemini" else None, seconds
 
 
 def _opencode_timeouts(fields: Fields) -> tuple[float | None, float | None]:
     if not isinstance(fields.data.get("timeout"), dict):
-        both = fields.seconds("timeout", per_second=1000)
+        both = fields.milliseconds("timeout")
         return both, both
     each = fields.child("timeout")
-    request = each.seconds(each.find("execution", "request") or "", per_second=1000)
-    return each.seconds("startup", per_second=1000), request
+    request = each.milliseconds(each.find("execution", "request") or "")
+    return each.milliseconds("startup"), request

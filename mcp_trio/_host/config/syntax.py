@@ -1,10 +1,10 @@
 """From a file to plain values."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
+from ... import _jsonc
 from ..._text import printable
 from ..errors import ConfigError
 
@@ -19,22 +19,21 @@ def read_text(path: Path) -> str:
             data = file.read(MAX_FILE_SIZE + 1)
         if len(data) > MAX_FILE_SIZE:
             raise config_error(path, f"the file is larger than {MAX_FILE_SIZE >> 20} MiB")
-        text = data.decode(json.detect_encoding(data))
+        return re.sub(r"\r\n?", "\n", _jsonc.decode(data))
+    except IsADirectoryError:
+        raise config_error(path, "this is a folder; name a file in it, such as .mcp.json") from None
     except OSError as error:
         raise config_error(path, error.strerror or "the file cannot be read") from None
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, "replace")
-        raise config_error(
-            path, "this is neither UTF-8 nor UTF-16; save it as UTF-8", before
-        ) from None
-    return re.sub(r"\r\n?", "\n", text)
+    except _jsonc.TextError as error:
+        raise _located(path, error) from None
 
 
-def config_error(path: Path, problem: str, before: str | None = None) -> ConfigError:
-    """``before`` is the text up to the fault. None of it is shown, since it may hold secrets."""
-    lines = (before or "").split("\n")
-    place = "" if before is None else f", line {len(lines)}, column {len(lines[-1]) + 1}"
-    return ConfigError(printable(f"{path}{place}: {problem}"))
+def config_error(path: Path, problem: str) -> ConfigError:
+    return _located(path, _jsonc.TextError(problem))
+
+
+def _located(path: Path, error: _jsonc.TextError) -> ConfigError:
+    return ConfigError(printable(f"{path}{error.text}"))
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -42,53 +41,32 @@ def read_document(path: Path) -> dict[str, Any]:
     if not text.strip() and not path.stem.startswith(GENERAL_FILES):
         raise config_error(path, "the file is empty")  # as when it is caught halfway through a save
     try:
-        document = (_toml if path.suffix.lower() == ".toml" else _jsonc)(path, text)
-    except RecursionError:
-        raise config_error(path, "the values are nested too deeply") from None
+        document = (_toml if path.suffix.lower() == ".toml" else _jsonc.loads)(text)
+    except _jsonc.TextError as error:
+        raise _located(path, error) from None
+    except (OSError, ImportError) as error:  # Without a free descriptor, an import fails.
+        raise config_error(path, f"could not load its parser: {error}") from None
     if not isinstance(document, dict):
-        raise config_error(path, "the top level must be an object")
+        raise config_error(path, 'the top level must be an object, as in {"mcpServers": {...}}')
     return document
 
 
-def _toml(path: Path, text: str) -> object:
+def _toml(text: str) -> object:
     import tomllib
 
     try:
         return tomllib.loads(text)
+    except RecursionError:
+        raise _jsonc.TextError("the values are nested too deeply") from None
     except ValueError as error:
         problem, _, place = str(error).partition(" (at ")
     before = text
     if found := re.search(r"line (\d+), column (\d+)\)$", place):
         *lines, last = text.split("\n")[: int(found[1])]
         before = "\n".join([*lines, last[: int(found[2]) - 1]])
-    raise _syntax_error(path, problem, before, text)
-
-
-def _jsonc(path: Path, text: str) -> object:
-    # Not a JSON5 parser, which would read "C:\Users\me" as "C:Usersme" without a word.
-    import rapidjson
-
-    try:
-        return rapidjson.loads(
-            text, parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
-        )
-    except ValueError as error:
-        if not (found := re.fullmatch(r"Parse error at offset (\d+): (.*?)\.?", str(error))):
-            raise config_error(path, "this is not valid JSON") from None
-    before, problem = text.encode()[: int(found[1])].decode(errors="ignore"), found[2]
-    if problem == "The document is empty" and before == text:
-        return {}
-    raise _syntax_error(path, problem, before, text)
-
-
-def _syntax_error(path: Path, problem: str, before: str, text: str) -> ConfigError:
-    rest = text[len(before) :]
-    if "escape" in problem.lower():
-        problem += r" (write each backslash twice, as in C:\\Users)"
-    elif not rest:
-        problem += " (the file ends too soon)"
-    elif rest.startswith("```"):
-        problem += " (remove the ``` lines that Markdown puts around code)"
-    elif not " " <= rest[0] <= "~" and rest[0] != "\n":
-        problem += f" (found U+{ord(rest[0]):04X}; only plain quotes and spaces will do)"
-    return config_error(path, problem, before)
+    hint = None
+    if text.lstrip().startswith("{"):
+        hint = "this looks like JSON, but a file in *.toml is read as TOML"
+    elif "hex value" in problem or "Unescaped" in problem:
+        hint = r"put a Windows path in single quotes, as in 'C:\Users'"
+    raise _jsonc.syntax_error(problem, before, text, hint)

@@ -1,6 +1,8 @@
 """From an entry to its target and OAuth settings. The dialects' spellings do not clash."""
 
 import io
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..._targets import Http, Sse, Stdio, WebSocket
@@ -16,6 +18,7 @@ _REMOTE: dict[str, type[Http | Sse | WebSocket]] = {
     "sse": Sse,
 }
 URL_KEYS = ("httpUrl", "serverUrl", "url")
+_SHELL_PATH = re.compile(r"(?:-[\w-]+=)?(~|\$HOME|%[A-Z]+%)(?:[/\\]|\Z)")
 
 
 def read_target(
@@ -64,12 +67,23 @@ def _child(entry: Fields, variables: Variables, cwd: Path | None) -> Stdio:
     env |= entry.table("env") | entry.table("environment")
     unset = {name for name, value in entry.data.get("env", {}).items() if value is None}
     env = {name: value for name, value in env.items() if name not in unset}
+    _warn_of_shell_paths(entry, "an argument", words[1:])
+    _warn_of_shell_paths(entry, "a variable", env.values())
     if folder := entry.text("cwd"):
         cwd = variables.project / expand_home(folder)
     try:
         return Stdio(expand_home(words[0].strip()), words[1:], env=env, cwd=cwd and str(cwd))
     except ValueError as error:
         raise EntryError(str(error)) from None
+
+
+def _warn_of_shell_paths(entry: Fields, role: str, values: Iterable[str]) -> None:
+    """No application expands these, and some are meant for a shell or for another machine."""
+    for found in filter(None, map(_SHELL_PATH.match, values)):
+        entry.warnings.append(
+            f"`{found[1]}` in {role} is passed as typed, since no shell expands it;"
+            " if the server does not either, write the full path"
+        )
 
 
 def _dotenv(path: Path) -> dict[str, str]:
@@ -110,6 +124,8 @@ def read_oauth(entry: Fields, document: Fields) -> OAuthConfig | None:
     has_auth = isinstance(entry.data.get("auth"), dict)  # Cursor; in Codex it is a word
     oauth = entry.child("oauth", "auth") if has_auth else entry.child("oauth")
     scopes = _scopes(oauth)
+    audiences = " ".join(oauth.texts("audiences") or ())  # Gemini CLI
+    audience = {"audience": audiences} if audiences else {}
     config = OAuthConfig(
         enabled=oauth.flag("enabled") is not False,
         client_id=oauth.text("clientId", "client_id", "CLIENT_ID"),
@@ -119,10 +135,17 @@ def read_oauth(entry: Fields, document: Fields) -> OAuthConfig | None:
         or document.port("mcp_oauth_callback_port"),
         redirect_uri=oauth.text("redirectUri", "redirect_uri", "callback_url")
         or document.text("mcp_oauth_callback_url"),
-        resource=entry.text("oauth_resource"),
+        resource=oauth.text("resource") or entry.text("oauth_resource"),
         metadata_url=oauth.text("authServerMetadataUrl"),
         authorization_url=oauth.text("authorizationUrl"),
         token_url=oauth.text("tokenUrl"),
+        issuer=oauth.text("issuer"),
+        issuer_alias=oauth.text("issuerAlias", "issuer_alias"),
+        assume_pkce=oauth.flag("assumePkce", "assume_pkce"),
+        send_resource=oauth.flag("sendResource", "send_resource"),
+        authorization_params=audience | oauth.table("authorizationParams", "authorization_params")
+        or None,
+        token_params=audience | oauth.table("tokenParams", "token_params") or None,
     )
     return config if entry.find("oauth") or config != OAuthConfig() else None
 

@@ -98,6 +98,8 @@ class Variables:
                 raise EntryError(f"only the editor knows the value of ${{{excerpt(body)}}}")
             case (("workspaceFolder" | "workspaceRoot" | "cwd" | "CLAUDE_PROJECT_DIR"), "", _):
                 return str(self.project)
+            case "workspacePath", "", _ if body not in self.environ:  # in Gemini's extensions
+                return str(self.project)
             case "workspaceFolderBasename", "", _:
                 return self.project.name
             case "userHome", "", _:
