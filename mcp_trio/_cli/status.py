@@ -14,6 +14,7 @@ class Status(enum.IntEnum):
     ERROR_REPLY = 4
     TIMEOUT = 5
     UNAUTHORIZED = 6
+    INCONCLUSIVE = 7
     INTERRUPTED = 130
     OUTPUT_CLOSED = 141  # what a shell shows for SIGPIPE
 

@@ -72,6 +72,11 @@ class Child:
             await self._stderr.caught_up.wait()
         return b""
 
+    async def wait(self) -> None:
+        """Wait until the server has exited, and all that it wrote to stderr has been read."""
+        await self._exited.wait()
+        await self._stderr.caught_up.wait()
+
     def send_nowait(self, data: bytes | memoryview) -> int:
         return self._stdin.send_nowait(data)
 
