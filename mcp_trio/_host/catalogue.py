@@ -76,6 +76,10 @@ class CachedList:
         self.queued: Fetch | None = None
         self.wanted = trio.Event()
 
+    def clear(self) -> None:
+        self.items = {}
+        self.outdate()
+
     def outdate(self) -> None:
         self.fresh_until = -math.inf
         if self.running is not None:
@@ -164,8 +168,8 @@ class Catalogue:
             except McpError as error:
                 fetch.error = error
             except Exception as error:
-                log.exception("a callback failed while a server was being listed")
-                fetch.error = ProtocolError(f"could not answer the server: {error!r}")
+                log.exception("a callback or a middleware failed while a server was being listed")
+                fetch.error = ProtocolError(f"a callback or a middleware failed: {error!r}")
             if self.is_over:
                 return
             cached.running = None
@@ -175,8 +179,7 @@ class Catalogue:
 
     async def _fetch(self, kind: Kind, fetch: Fetch) -> None:
         client, cached = self._client, self.lists[kind]
-        listing: Any
-        listing = await client._caller.list_all(kind)
+        listing: Any = await client._caller.list_all(kind)
         if kind in (types.Tool, types.Prompt):
             names = qualify(self._prefix, (i.name for i in listing.items), self._max_name_length)
             items = {names[item.name]: item for item in listing.items}

@@ -1,6 +1,6 @@
-"""One configured server, and a client that keeps to its tool lists."""
+"""The settings of one server."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,17 @@ import attrs
 from attrs.converters import optional
 from attrs.validators import gt
 
-from .. import types
 from .._client.client import Client
 from .._client.opening import open_client
-from .._client.supervisor import Supervisor
 from .._log import log
+from .._rpc.pipeline import check_middleware
 from .._scopes.blocks import async_block
 from .._targets import WebTarget
 from .._text import excerpt
 from .._transports.client.opening import Reachable, Target, resolve
 from .errors import ConfigError
 from .names import plain
+from .tool_filter import ToolFilter
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
@@ -195,8 +195,9 @@ class ServerConfig:
         """
         if (error := self._why_unusable()) is not None:
             raise error
+        options["middleware"] = (*check_middleware(options.get("middleware", ())), ToolFilter(self))
         async with open_client(self._prepare(), **(self._timeouts() | options)) as client:
-            yield ConfiguredClient(client._supervisor, self)
+            yield client
 
     def _why_unusable(self, name: str | None = None) -> ConfigError | None:
         if self.disabled:
@@ -219,45 +220,3 @@ class ServerConfig:
         for warning in self.warnings:
             log.warning("%s", warning)
         return target
-
-
-class ConfiguredClient(Client):
-    """A client that neither lists nor calls the tools that its config rules out."""
-
-    def __init__(self, supervisor: Supervisor, config: ServerConfig) -> None:
-        super().__init__(supervisor)
-        self._config = config
-
-    async def list_tools(self) -> list[types.Tool]:
-        return [tool for tool in await super().list_tools() if self._config.allows(tool.name)]
-
-    async def call_tool(
-        self, name: str, arguments: Mapping[str, Any] | None = None, **options: Any
-    ) -> types.CallToolResult:
-        self._check(name)
-        return await super().call_tool(name, arguments, **options)
-
-    async def request(
-        self, method: str, params: Mapping[str, Any] | None = None, **options: Any
-    ) -> dict[str, Any]:
-        if method == "tools/call":
-            self._check((params or {}).get("name"))
-        result = await super().request(method, params, **options)
-        if method == "tools/list" and isinstance(tools := result.get("tools"), list):
-            result["tools"] = [
-                tool for tool in tools if not isinstance(tool, dict) or self._may(tool.get("name"))
-            ]
-        return result
-
-    def _may(self, name: object) -> bool:
-        if isinstance(name, str):
-            return self._config.allows(name)
-        # A lax server might turn ["x"] into "x".
-        return self._config.allow_tools is None and not self._config.deny_tools
-
-    def _check(self, name: object) -> None:
-        if not self._may(name):
-            where = self._config._where()
-            raise ConfigError(
-                f"the tool '{excerpt(str(name))}' is ruled out by the settings{where}"
-            )

@@ -16,7 +16,7 @@ from .catalogue import Catalogue, Fetch, Kind
 from .display import Item, display
 from .errors import NotFoundError
 from .managed_server import ManagedServer
-from .names import SEPARATOR
+from .names import SEPARATOR, qualify
 from .server_table import ServerTable
 
 #: Seconds for which a straggler may keep the others' lists waiting.
@@ -79,13 +79,11 @@ async def _ask_each_when_ready(table: ServerTable, kinds: list[Kind], grace: flo
     return [fetch for each in fetches.values() for fetch in each if fetch is not None]
 
 
-def _allowed(managed: ManagedServer, kind: type[Item]) -> dict[str, Item]:
+def _items(managed: ManagedServer, kind: type[Item]) -> dict[str, Item]:
     if managed.catalogue is None or managed.catalogue.is_over:
         return {}
     items: dict[str, Item] = managed.catalogue.lists[kind].items
-    if kind is not types.Tool:
-        return items
-    return {key: tool for key, tool in items.items() if managed.config.allows(tool.name)}
+    return items
 
 
 async def list_all(table: ServerTable, kind: type[Item], wait: float | None) -> list[Item]:
@@ -98,7 +96,7 @@ async def list_all(table: ServerTable, kind: type[Item], wait: float | None) -> 
     return [
         display(item, name, key if renames else item.name, limit)
         for name, managed in table.servers.items()
-        for key, item in _allowed(managed, kind).items()
+        for key, item in _items(managed, kind).items()
     ]
 
 
@@ -127,8 +125,17 @@ async def find(
             continue
         if name in cached.items:
             return managed, client, cached.items[name].name
-        hint = _suggestion(name, _allowed(managed, kind))  # type: ignore[type-var]
+        if kind is types.Tool:
+            _check_not_hidden(table, managed, name)
+        hint = _suggestion(name, cached.items)
         raise NotFoundError(f"there is no {kind.__name__.lower()} '{excerpt(name)}'{hint}")
+
+
+def _check_not_hidden(table: ServerTable, managed: ManagedServer, name: str) -> None:
+    limit = table.settings.max_name_length
+    for own_name, qualified in qualify(managed.prefix, managed.tool_filter.hidden, limit).items():
+        if qualified == name:
+            raise managed.tool_filter.error_for(own_name)
 
 
 def _suggestion(name: str, items: Mapping[str, types.Tool | types.Prompt]) -> str:
@@ -145,7 +152,7 @@ def _copy_of(error: McpError | None) -> McpError:
 
 
 def _servers_listing(table: ServerTable, uri: str) -> list[str]:
-    return [name for name, each in table.servers.items() if uri in _allowed(each, types.Resource)]
+    return [name for name, each in table.servers.items() if uri in _items(each, types.Resource)]
 
 
 def _servers_with_template(table: ServerTable, uri: str) -> list[str]:
@@ -153,7 +160,7 @@ def _servers_with_template(table: ServerTable, uri: str) -> list[str]:
     loose = {
         name: fitting
         for name, each in table.servers.items()
-        if (fitting := [t for t in _allowed(each, types.ResourceTemplate) if fits_loosely(t, uri)])
+        if (fitting := [t for t in _items(each, types.ResourceTemplate) if fits_loosely(t, uri)])
     }
     strict = [name for name in loose if not all(rules_out(t, uri) for t in loose[name])]
     return strict or list(loose)

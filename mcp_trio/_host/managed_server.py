@@ -8,6 +8,8 @@ from typing import Any
 import attrs
 import trio
 
+from .. import types
+from .._client.client import Client
 from .._client.options import Options
 from .._client.supervisor import Supervisor
 from .._errors import AuthError, McpError
@@ -16,9 +18,10 @@ from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._transports.client.opening import is_local
 from .catalogue import Catalogue
-from .entry import ConfiguredClient, ServerConfig
+from .entry import ServerConfig
 from .names import prefix_for
 from .status import ServerStatus, State
+from .tool_filter import ToolFilter
 
 _FLAPPING_WINDOW = 60  # seconds
 
@@ -34,10 +37,16 @@ class Settings:
     max_name_length: int
     max_description_length: int | None
 
-    def options_for(self, name: str, config: ServerConfig) -> Options:
+    def options_for(self, name: str, config: ServerConfig, tool_filter: ToolFilter) -> Options:
         named: dict[str, Any] = {key: partial(f, name) for key, f in self.callbacks.items()}
         callbacks = attrs.evolve(self.options.callbacks, **named)
-        return attrs.evolve(self.options, callbacks=callbacks, **config._timeouts())
+        return attrs.evolve(
+            self.options,
+            name=name,
+            callbacks=callbacks,
+            middleware=(*self.options.middleware, tool_filter),
+            **config._timeouts(),
+        )
 
 
 class ManagedServer:
@@ -55,6 +64,7 @@ class ManagedServer:
     ) -> None:
         self.name = name
         self.config = config
+        self.tool_filter = ToolFilter(config)
         self.prefix = prefix_for(name, settings.max_name_length)
         self.is_stopping = False
         #: Set once all that it and its predecessors held is released.
@@ -143,7 +153,7 @@ class ManagedServer:
     async def wait_for_old_generation(self) -> None:
         """Wait until the connection that `restart` has replaced is gone."""
 
-    async def client(self) -> ConfiguredClient:
+    async def client(self) -> Client:
         await trio.lowlevel.checkpoint()
         error = self.config._why_unusable(self.name)
         assert error is not None
@@ -162,9 +172,9 @@ class LiveServer(ManagedServer):
     ) -> None:
         super().__init__(name, config, settings, publish)
         self._target = config._prepare()
-        options = settings.options_for(name, config)
+        options = settings.options_for(name, config, self.tool_filter)
         self._supervisor = Supervisor(self._target, options, on_change=self._on_supervisor_change)
-        self._client = ConfiguredClient(self._supervisor, config)
+        self._client = Client(self._supervisor)
         self._nursery: trio.Nursery | None = None
         self._lost_at = -math.inf
         self._old_generation_gone: trio.Event | None = None
@@ -250,13 +260,17 @@ class LiveServer(ManagedServer):
         if config._why_unusable() is not None:
             return False
         old, self.config = self.config, config
-        self._client._config = config
+        self.tool_filter.config = config
+        has_new_lists = (config.allow_tools, config.deny_tools) != (old.allow_tools, old.deny_tools)
+        if has_new_lists and self.catalogue is not None:
+            self.catalogue.lists[types.Tool].clear()
         if config != old:
             has_moved = (config.target, config.oauth) != (old.target, old.oauth)
             needs_restart = has_moved or self.state == "failed"
             if needs_restart:
                 self._target = config._prepare()
-            self._supervisor.configure(self._target, self._settings.options_for(self.name, config))
+            options = self._settings.options_for(self.name, config, self.tool_filter)
+            self._supervisor.configure(self._target, options)
             self._catalogue_version += 1
             if needs_restart and self.state != "idle":
                 self.restart()
@@ -268,7 +282,7 @@ class LiveServer(ManagedServer):
             await self._old_generation_gone.wait()
 
     @trio.lowlevel.enable_ki_protection
-    async def client(self) -> ConfiguredClient:
+    async def client(self) -> Client:
         self.start()
         self.try_again(urgent=True)
         await self._supervisor.wait_for_session()

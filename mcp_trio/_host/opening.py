@@ -1,6 +1,6 @@
 """The scope in which a host lives."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 import trio
@@ -9,6 +9,7 @@ from .. import types
 from .._client.callbacks import Callbacks, Roots
 from .._client.options import Options, Reconnect
 from .._errors import check_callback
+from .._rpc.pipeline import Middleware, check_middleware
 from .._scopes.blocks import async_block
 from .._scopes.nurseries import open_scope
 from .._wire.codec import MAX_MESSAGE_SIZE
@@ -44,6 +45,8 @@ async def open_host(
     on_sample: _Callback[types.CreateMessageRequestParams, types.CreateMessageResult] | None = None,
     on_log: _Callback[types.LogMessage, object] | None = None,
     log_level: types.LoggingLevel = "debug",
+    on_notification: Callable[[str, str, dict[str, Any]], object] | None = None,
+    middleware: Iterable[Middleware] = (),
 ) -> AsyncIterator[Host]:
     """Keep many named servers for the length of an ``async with`` block.
 
@@ -62,6 +65,9 @@ async def open_host(
         max_name_length: The longest name of a tool or prompt in the catalogue; at least 32.
         max_description_length: The longest description or instructions in the catalogue, with the
             marker that ends a clipped one; ``None`` for no limit.
+        middleware: Async functions that every request to any server passes through, also the
+            host's own. `Request.server` names the server, and a tool has its own name.
+            A `ServerConfig`'s tool lists are applied to what they send on.
 
     Raises:
         TypeError, ValueError: An option or a target is unusable.
@@ -70,7 +76,12 @@ async def open_host(
         raise ValueError(f"max_name_length must be at least {SHORTEST_LIMIT}")
     if max_description_length is not None and max_description_length < len(MARKER):
         raise ValueError(f"max_description_length must be at least {len(MARKER)}, or None")
-    callbacks: dict[str, Any] = {"on_elicit": on_elicit, "on_sample": on_sample, "on_log": on_log}
+    callbacks: dict[str, Any] = {
+        "on_elicit": on_elicit,
+        "on_sample": on_sample,
+        "on_log": on_log,
+        "on_notification": on_notification,
+    }
     for name, function in callbacks.items():
         check_callback(name, function)
     settings = Settings(
@@ -84,6 +95,7 @@ async def open_host(
             callbacks=Callbacks(roots=roots),
             log_level=log_level,
             reconnect=Reconnect() if reconnect is True else reconnect or None,
+            middleware=check_middleware(middleware),
         ),
         callbacks={name: function for name, function in callbacks.items() if function is not None},
         lazy=lazy,
