@@ -84,7 +84,8 @@ class HandshakeSession(Session):
             raise  # the client sends it again, once
 
     def _notice_expiry(self, news: Notification | Signal) -> None:
-        if news is not Signal.SESSION_EXPIRED or self._renewing or self.transport.failure:
+        is_handled = self._renewing is not None or self.transport.failure is not None
+        if news is not Signal.SESSION_EXPIRED or is_handled:
             return
         if self.options.reconnect is None:
             self.transport.end("the session expired")

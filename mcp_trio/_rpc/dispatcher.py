@@ -75,7 +75,8 @@ class Dispatcher(Generic[_C]):
             return call.responder.reply(None)
         after, done = self._barrier, None
         if call.id is None:
-            after = self._last_notification or after
+            if self._last_notification is not None:
+                after = self._last_notification
             done = self._last_notification = trio.Event()
         elif facts.changes_session:
             done = self._barrier = trio.Event()

@@ -1,5 +1,7 @@
 """A server's one way in: era, then middleware, then scopes and the rate limit, then the router."""
 
+from functools import partial
+
 import attrs
 
 from .._errors import RemoteError
@@ -12,9 +14,9 @@ from .._wire import codec, methods, revisions
 from .._wire.headers import ParamHeaders
 from .._wire.jsonrpc import INTERNAL_ERROR, Json, is_stateless, without_hop_keys
 from . import handshake, stateless
-from .asking import InputNeeded, Questions, StateSigner
-from .context import Context
+from .asking import InputNeeded, StateSigner
 from .failures import report
+from .features.functions import with_context
 from .features.registry import Registry
 from .router import Router, call_of
 
@@ -33,7 +35,9 @@ class Pipeline:
         """``signature`` is the ``_meta`` by which the server names itself in stateless results."""
         self._router = router
         self._registry = registry
-        self._middleware = compose(middleware, self._below_middleware)
+        self._middleware: Handler = self._below_middleware
+        for each in reversed(middleware):
+            self._middleware = partial(_with_context, compose((each,), self._middleware))
         handler: Handler = self._through_middleware if middleware else self._admit
         self._stateless = stateless.StatelessEra(handler, signer, signature)
         self._handshake = handshake.HandshakeEra(handler)
@@ -46,17 +50,9 @@ class Pipeline:
         return await self._handshake.serve(call)
 
     async def _through_middleware(self, request: Request) -> Json:
-        """Middleware may ask questions too, which unwind the whole chain."""
-        questions = Questions(call := call_of(request))
-        params = without_hop_keys(request.params)
-        context = Context(call, params, questions)
-        with questions.unwinding:
-            result = await self._middleware(attrs.evolve(request, params=params, context=context))
-        try:
-            questions.raise_if_open()
-        except InputNeeded as needed:
-            return needed.as_result()
-        return result
+        return await self._middleware(
+            attrs.evolve(request, params=without_hop_keys(request.params))
+        )
 
     async def _below_middleware(self, request: Request) -> Json:
         result = await self._admit(request)
@@ -95,3 +91,14 @@ class Pipeline:
 
     def param_headers(self, tool: str) -> ParamHeaders:
         return self._registry.param_headers(tool)
+
+
+async def _with_context(layer: Handler, request: Request) -> Json:
+    """Run one middleware. If it asks a question, those around it see that as its result."""
+    try:
+        result: Json = await with_context(
+            request, lambda context: layer(attrs.evolve(request, context=context))
+        )
+    except InputNeeded as needed:
+        return needed.as_result()
+    return result

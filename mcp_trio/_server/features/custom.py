@@ -24,7 +24,7 @@ class CustomHandler:
         for count in (2, 1):
             try:
                 inspect.signature(function).bind(*range(count))
-            except TypeError:
+            except (TypeError, ValueError):
                 continue
             self._count = count
             return
