@@ -3,6 +3,9 @@
 from . import _startup  # noqa: F401 - It must come before the slow imports.
 
 # isort: split
+import importlib as _importlib
+import typing as _typing
+
 from . import types
 from ._client.client import Client, ClientStatistics
 from ._client.listening import Subscription
@@ -88,3 +91,17 @@ __all__ = [
     "serve_websocket",
     "types",
 ]
+
+_LAZY_MODULES = ("auth", "otel", "testing")
+
+if _typing.TYPE_CHECKING:
+    from . import auth as auth
+    from . import otel as otel
+    from . import testing as testing
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import a public module on its first use, since some need an extra and all take time."""
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module(f"{__name__}.{name}")

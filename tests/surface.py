@@ -22,7 +22,14 @@ from mcp_trio._cli import cli
 from mcp_trio._transports.memory import InProcess
 
 LISTING = Path(__file__).with_name("public_surface.txt")
-MODULES = ["mcp_trio", "mcp_trio.types", "mcp_trio.auth", "mcp_trio.testing", "mcp_trio.fuzz"]
+MODULES = [
+    "mcp_trio",
+    "mcp_trio.types",
+    "mcp_trio.auth",
+    "mcp_trio.otel",
+    "mcp_trio.testing",
+    "mcp_trio.fuzz",
+]
 
 #: Handles and snapshots that users get from us. Their constructors are not public.
 GIVEN = {
