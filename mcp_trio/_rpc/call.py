@@ -17,11 +17,15 @@ _M = TypeVar("_M", bound=types.Model)
 class Responder(Protocol):
     """The place where a transport takes the messages about one request."""
 
+    @property
+    def unsent(self) -> int:
+        """The bytes that wait for the peer to read on."""
+
     async def send(self, frame: bytes) -> bool:
         """Send a message ahead of the reply; false if it has nowhere to go. Safe to cancel."""
 
     def send_nowait(self, frame: bytes) -> None:
-        """Queue a message without back-pressure. Only for rare ones, since nothing bounds them."""
+        """Queue a message without back-pressure. Unless it is a rare one, check `unsent` first."""
 
     def reply(self, response: Response | list[Response] | None) -> None:
         """End the exchange, without waiting. A cancelled request gets no response."""
@@ -54,6 +58,10 @@ class BatchResponder:
         self._responder = responder
         self._open = size
         self._responses: list[Response] = []
+
+    @property
+    def unsent(self) -> int:
+        return self._responder.unsent
 
     async def send(self, frame: bytes) -> bool:
         return await self._responder.send(frame)

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 import trio
 
+from .._wire import codec
 from .._wire.jsonrpc import Json
 from .._wire.methods import RESOURCE_UPDATED
 from .._wire.uri_templates import MAX_URI_LENGTH
 from .call import invalid_params
 
 MAX_WATCHED_URIS = 10_000
+MAX_RELAYED = 10_000
 
 
 class ChangeSubscription:
@@ -21,7 +23,7 @@ class ChangeSubscription:
     def __init__(self, methods: Iterable[str]) -> None:
         self.uris: set[str] = set()
         self._methods = frozenset(methods)
-        self._waiting: dict[tuple[str, str | None], None] = {}
+        self._waiting: dict[tuple[str, object], Json] = {}
         self._reader = trio.lowlevel.ParkingLot()
         self._closed = False
 
@@ -38,8 +40,16 @@ class ChangeSubscription:
 
     def offer(self, method: str, uri: str | None) -> None:
         if method in self._methods or uri in self.uris:
-            self._waiting[method, uri] = None
+            self._waiting[method, uri] = {} if uri is None else {"uri": uri}
             self._reader.unpark_all()
+
+    def relay(self, method: str, params: Json) -> None:
+        """Queue another server's notification as it is. If too many wait, the oldest makes way."""
+        self._waiting.pop(key := (method, codec.encode(params)), None)
+        self._waiting[key] = params
+        if len(self._waiting) > MAX_WATCHED_URIS + MAX_RELAYED:
+            del self._waiting[next(iter(self._waiting))]
+        self._reader.unpark_all()
 
     def close(self) -> None:
         self._closed = True
@@ -52,6 +62,5 @@ class ChangeSubscription:
             if self._closed:
                 return None
             await self._reader.park()
-        method, uri = change = next(iter(self._waiting))
-        del self._waiting[change]
-        return method, {} if uri is None else {"uri": uri}
+        key = next(iter(self._waiting))
+        return key[0], self._waiting.pop(key)

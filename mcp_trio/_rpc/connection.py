@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Protocol
+from typing import Literal, Protocol
 
 import attrs
 import trio
@@ -55,6 +55,17 @@ class Application(Protocol):
 class ServerConnection:
     """One client of a server: a duplex connection, an HTTP session, or a single stateless POST."""
 
+    # These have their defaults here, since each stateless POST makes a connection.
+    kind: Literal["duplex", "session", "request"] = "request"
+    #: Where a message that belongs to no request can go, while there is such a place.
+    stream: Responder | None = None
+    is_closed = False
+    #: Each is called when `stream` has opened, and when the connection has closed.
+    watchers: tuple[Callable[[], None], ...] = ()
+    #: Seconds for which an HTTP session outlives a client that seems to have died, if it holds
+    #: something too costly to keep for ``session_timeout``.
+    vanish_timeout: float | None = None
+
     def __init__(
         self,
         app: Application,
@@ -87,6 +98,7 @@ class ServerConnection:
         if type(parsed) is Request:
             if parsed.method == "initialize" and self.session is None:
                 self.revision = str(parsed.params.get("protocolVersion"))[:20]
+                self.stream = None  # It opens again once the handshake is over.
             return self.dispatcher.start(
                 ServerCall(parsed.id, parsed.method, parsed.params, *origin)
             )
@@ -128,6 +140,20 @@ class ServerConnection:
             session.drain()
         self._on_session(session)
 
+    @trio.lowlevel.enable_ki_protection
+    async def pass_on_changes(self, stream: Responder) -> None:
+        """Make this the session's `stream`, and send its change notifications there."""
+        assert self.session is not None
+        self.stream = stream
+        try:
+            for watcher in self.watchers:
+                watcher()
+            while change := await self.session.changes.next():
+                await stream.send(jsonrpc.encode(Notification(*change)))
+        finally:
+            if self.stream is stream:
+                self.stream = None
+
     def drain(self, reason: str) -> None:
         """Refuse new requests, and end those that would never end by themselves."""
         self.dispatcher.drain(reason)
@@ -139,6 +165,9 @@ class ServerConnection:
         self.dispatcher.cancel_all()
         if self.session is not None:
             self._running.subscriptions.discard(self.session.changes)
+        watchers, self.watchers, self.is_closed = self.watchers, (), True
+        for watcher in watchers:
+            watcher()
 
 
 def encode_reply(reply: Response | list[Response], max_message_size: int) -> bytes:

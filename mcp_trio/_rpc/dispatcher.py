@@ -157,6 +157,11 @@ class Dispatcher(Generic[_C]):
             if call.on_drain is not None:
                 call.on_drain()
 
+    @property
+    def notifications_handled(self) -> trio.Event | None:
+        """While notifications are being handled, the event that marks the end of the last."""
+        return self._last_notification
+
     async def wait_idle(self) -> None:
         while self.calls:
             await self._idle.park()

@@ -8,7 +8,7 @@ from contextlib import (
     contextmanager,
     suppress,
 )
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 
@@ -19,6 +19,13 @@ from .changes import ChangeSubscription
 from .dispatcher import Slots
 from .limits import Limits
 from .rates import RateLimit
+
+
+class Attachment(Protocol):
+    """The state that a part of a server keeps for one ``serve_*`` call."""
+
+    async def aclose(self) -> None:
+        """End gently. This is skipped if serving is cancelled, which cancels its tasks instead."""
 
 
 class RunningServer:
@@ -40,6 +47,8 @@ class RunningServer:
         full = f"the server is at max_handlers ({limits.max_handlers:,}); try again later"
         self.handlers = Slots(limits.max_handlers, RemoteError(UNAVAILABLE, full), self._wake)
         self.subscriptions: set[ChangeSubscription] = set()
+        #: By owner. Their tasks run in `nursery`.
+        self.attachments: dict[object, Attachment] = {}
         self.draining = trio.Event()
         self.ended = trio.Event()
         self._on_drain: set[Callable[[], None]] = set()
@@ -128,6 +137,8 @@ async def run_server(
             with running._lifetime:
                 async with open_scope() as running.nursery:
                     yield running
+                    for attachment in list(running.attachments.values()):
+                        await attachment.aclose()
     finally:
         all_running.discard(running)
         running.ended.set()

@@ -3,7 +3,6 @@
 import itertools
 
 import attrs
-import trio
 
 from .._errors import ConnectionLostError, McpError
 from .._wire import jsonrpc, methods
@@ -57,8 +56,3 @@ class Session:
         self.changes.close()
         for request_id in list(self.pending):
             self.pending.settle(Response(request_id, ConnectionLostError("the session is ending")))
-
-    @trio.lowlevel.enable_ki_protection
-    async def pass_on_changes(self, responder: Responder) -> None:
-        while change := await self.changes.next():
-            await responder.send(jsonrpc.encode(Notification(*change)))

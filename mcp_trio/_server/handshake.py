@@ -2,7 +2,8 @@
 
 import trio
 
-from .._errors import RemoteError
+from .._errors import McpError, RemoteError
+from .._rpc.call import Responder
 from .._rpc.connection import ServerCall
 from .._rpc.pipeline import Handler, Request
 from .._rpc.session import Peer, Session
@@ -14,7 +15,7 @@ from .features.resources import NotFoundError
 
 MAX_ROUNDS = 100
 
-_RESOURCE_NOT_FOUND = -32002
+RESOURCE_NOT_FOUND = -32002
 
 
 class HandshakeEra:
@@ -36,7 +37,7 @@ class HandshakeEra:
             try:
                 result = await self._handler(Request(call.method, params, _call=call))
             except NotFoundError as error:
-                raise RemoteError(_RESOURCE_NOT_FOUND, error.message, error.data) from None
+                raise RemoteError(RESOURCE_NOT_FOUND, error.message, error.data) from None
             if result.get("resultType") != "input_required":
                 if session is None and call.method == "initialize" and not call.over:
                     call.connection.begin_session(call.peer)
@@ -72,13 +73,21 @@ async def _answer(call: ServerCall, session: Session, result: Json, rounds: int)
 
 
 async def _ask(call: ServerCall, session: Session, method: str, params: Json) -> Json:
-    revision, limit = session.peer.revision, call.running.limits.answer_timeout
+    limit = call.running.limits.answer_timeout
     problem = f"none came within {limit:g} s"
     with trio.move_on_after(limit):
-        question = downgrade_question(method, params, revision)
-        if (outcome := await session.request(call.responder, method, question)) is None:
+        if (outcome := await put_question(session, call.responder, method, params)) is None:
             raise RemoteError(INTERNAL_ERROR, f"there is no stream on which to ask {method}")
         if isinstance(outcome, dict):
-            return upgrade_answer(params, outcome, revision)
+            return outcome
         problem = str(outcome)
     raise RemoteError(INTERNAL_ERROR, f"no answer to {method}: {problem}")
+
+
+async def put_question(
+    session: Session, responder: Responder, method: str, params: Json
+) -> Json | McpError | None:
+    """Do as `Session.request` does, with a question and an answer in the newest revision's form."""
+    revision = session.peer.revision
+    outcome = await session.request(responder, method, downgrade_question(method, params, revision))
+    return upgrade_answer(params, outcome, revision) if isinstance(outcome, dict) else outcome

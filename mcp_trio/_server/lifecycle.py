@@ -3,15 +3,17 @@
 import attrs
 import trio
 
+from .. import types
 from .._errors import RemoteError
 from .._rpc.call import read_params
 from .._rpc.changes import ChangeSubscription
+from .._rpc.connection import ServerCall
 from .._rpc.identity import seconds_left
 from .._rpc.limits import CacheHint, cache_fields
 from .._rpc.pipeline import Request
 from .._rpc.session import Session
 from .._wire import methods, revisions
-from .._wire.jsonrpc import INVALID_REQUEST, Json
+from .._wire.jsonrpc import INVALID_REQUEST, Json, meta_of
 from .context import check_log_level
 from .handshake import peer_of
 from .router import Router, call_of
@@ -82,15 +84,25 @@ async def _unsubscribe(request: Request) -> Json:
 
 
 async def _listen(request: Request) -> Json:
-    call = call_of(request)
     wanted = read_params(methods.ListenParams, request.params).notifications
     wanted.extra, wanted.meta = {}, None
+    return await stream_changes(call_of(request), changes_for(wanted), wanted)
+
+
+def changes_for(wanted: types.SubscriptionFilter) -> ChangeSubscription:
     changes = ChangeSubscription(
         name for name, (field, _) in methods.LIST_CHANGES.items() if getattr(wanted, field)
     )
     for uri in wanted.resource_subscriptions or ():
         changes.watch(uri)
-    agreed = {kind: value for kind, value in wanted.to_wire().items() if value}
+    return changes
+
+
+async def stream_changes(
+    call: ServerCall, changes: ChangeSubscription, accepted: types.SubscriptionFilter
+) -> Json:
+    """Acknowledge a ``subscriptions/listen``, send its changes, and return its result."""
+    agreed = {kind: value for kind, value in accepted.to_wire().items() if value}
     tag = {"_meta": {revisions.SUBSCRIPTION_ID: call.id}}
     call.on_drain = changes.close
     with (
@@ -100,5 +112,6 @@ async def _listen(request: Request) -> Json:
     ):
         await call.notify(methods.ACKNOWLEDGED, {"notifications": agreed, **tag})
         while not call.draining and (change := await changes.next()):
-            await call.notify(change[0], change[1] | tag)
+            method, params = change
+            await call.notify(method, params | {"_meta": meta_of(params) | tag["_meta"]})
     return tag

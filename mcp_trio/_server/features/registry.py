@@ -32,6 +32,8 @@ class Registry:
         self.resources = Catalog[ResourceHandler]("resource", resources)
         self.templates = Catalog[ResourceHandler]("resource template", resources)
         self.completers: dict[tuple[str, str], Function] = {}
+        #: The header annotations of other servers' tools that we have listed, by name.
+        self.relayed_headers: dict[str, ParamHeaders] = {}
         self._page_size = page_size
         self._cache = cache
 
@@ -63,7 +65,8 @@ class Registry:
         return found.scopes if type(tool) is str and (found := self.tools.get(tool)) else ()
 
     def param_headers(self, tool: str) -> ParamHeaders:
-        return found.param_headers if (found := self.tools.get(tool)) else {}
+        found = self.tools.get(tool)
+        return found.param_headers if found else self.relayed_headers.get(tool, {})
 
     def forget_completers(self, owner: str) -> None:
         for key in list(self.completers):

@@ -62,6 +62,7 @@ class DuplexConnection:
             self._connection = connection = ServerConnection(
                 self._app, self._running, self._nursery, on_session=self._count_session
             )
+            connection.kind, connection.stream = "duplex", self
             try:
                 with self._lifetime, self._running.on_drain(self._drain):
                     self._nursery.start_soon(self._read)
@@ -142,8 +143,8 @@ class DuplexConnection:
 
     def _start_announcing(self) -> None:
         """Changes go out once there is a session and its client has gone on, in either order."""
-        if self._past_handshake and (session := self._connection.session) is not None:
-            self._nursery.start_soon(session.pass_on_changes, self)
+        if self._past_handshake and self._connection.session is not None:
+            self._nursery.start_soon(self._connection.pass_on_changes, self)
 
     @trio.lowlevel.enable_ki_protection
     async def _write(self) -> None:
@@ -152,6 +153,10 @@ class DuplexConnection:
         except BROKEN as error:
             log.debug("could not write to a client: %s", error)
             self._lifetime.cancel()
+
+    @property
+    def unsent(self) -> int:
+        return self._unread if self._outbox.congested else 0
 
     async def send(self, frame: bytes) -> bool:
         ticket = self._outbox.put(frame)

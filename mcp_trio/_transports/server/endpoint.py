@@ -192,7 +192,7 @@ class Endpoint:
         if event_id := EVENT_ID.fullmatch(exchange.headers.get("last-event-id", "")):
             with session.in_use():
                 return await session.streams.resume(exchange, event_id)
-        with session.in_use(), session.standing_stream(identity) as stream:
+        with session.in_use(standing=True), session.standing_stream(identity) as stream:
             return await stream.pump(exchange, self._status, streams_at_once=True)
 
 

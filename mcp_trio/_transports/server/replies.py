@@ -34,6 +34,10 @@ class ReplyStream:
         self._pump = trio.lowlevel.ParkingLot()
         self._senders = trio.lowlevel.ParkingLot()
 
+    @property
+    def unsent(self) -> int:
+        return self._backlog
+
     async def send(self, frame: bytes) -> bool:
         while self._backlog > _MAX_BACKLOG and not self._abandoned:
             await self._senders.park()

@@ -47,6 +47,7 @@ class HttpSession:
     async def run(self, app: Application, table: dict[str, "HttpSession"]) -> None:
         async with open_scope() as self._nursery:
             self.connection = ServerConnection(app, self._running, self._nursery, ordered=False)
+            self.connection.kind = "session"
             self.ready.set()
             try:
                 with self._lifetime, self._running.on_drain(self._drain):
@@ -72,22 +73,25 @@ class HttpSession:
         return ReplyStream(self._running, may_stream=may_stream)
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, *, standing: bool = False) -> Iterator[None]:
         self._requests += 1
         self._lifetime.deadline = math.inf
+        timeout = self._running.limits.session_timeout
         try:
             yield
+        except trio.Cancelled:
+            # The client hung up on something that it still wanted, and has no other request open.
+            if standing or self.connection.dispatcher.calls:
+                timeout = min(timeout, self.connection.vanish_timeout or timeout)
+            raise
         finally:
             self._requests -= 1
             if not self._requests:
-                timeout = self._running.limits.session_timeout
                 self._lifetime.deadline = trio.current_time() + timeout
 
     @contextmanager
     def standing_stream(self, identity: Identity | None) -> Iterator[ReplyStream]:
         """It replaces an earlier one, whose client may have vanished."""
-        session = self.connection.session
-        assert session is not None
         stream = ReplyStream(self._running, may_stream=True)
         self._standing_stream.cancel()
         self._standing_stream = scope = trio.CancelScope(relative_deadline=seconds_left(identity))
@@ -96,7 +100,7 @@ class HttpSession:
         async def changes() -> None:
             try:
                 with scope:
-                    await session.pass_on_changes(stream)
+                    await self.connection.pass_on_changes(stream)
             finally:
                 stream.reply(None)
 
