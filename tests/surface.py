@@ -25,6 +25,8 @@ LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = [
     "mcp_trio",
     "mcp_trio.types",
+    "mcp_trio.sync",
+    "mcp_trio.aio",
     "mcp_trio.auth",
     "mcp_trio.otel",
     "mcp_trio.testing",

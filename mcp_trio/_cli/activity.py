@@ -2,17 +2,16 @@
 
 import json
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator
 
 import trio
 
 from .. import types
+from .._scopes.blocks import async_block
+from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .layout import console_for
 from .output import aside, takes_escapes
-
-_T = TypeVar("_T")
 
 _SPINNER_DELAY = 0.5  # what is quicker than this shows nothing
 _FRAME = 0.1
@@ -29,7 +28,7 @@ class Activity:
         self._animation = trio.CancelScope()
 
     def stop(self) -> None:
-        """End the drawing for good, ahead of the job that it is `around`."""
+        """End the drawing for good, ahead of the block in which it is `shown`."""
         self._animation.cancel()
         self.begin(None)
 
@@ -43,20 +42,17 @@ class Activity:
         if self._verbose and not takes_escapes(sys.stderr):
             aside.note(f"progress: {_amount(progress)} {excerpt(progress.message or '')}".rstrip())
 
-    async def around(self, job: Callable[[], Awaitable[_T]]) -> _T:
-        if not takes_escapes(sys.stderr):
-            return await job()
-        async with trio.open_nursery() as nursery:
-            self._animation = trio.CancelScope()
-            nursery.start_soon(self._animate, self._animation)
+    @async_block
+    async def shown(self) -> AsyncIterator[None]:
+        """Draw the status line for the length of a block."""
+        async with open_scope() as nursery:
+            if takes_escapes(sys.stderr):
+                self._animation = trio.CancelScope()
+                nursery.start_soon(self._animate, self._animation)
             try:
-                return await job()
-            except Exception as error:  # noqa: BLE001 - raised below, in no group
-                failure = error
+                yield
             finally:
-                nursery.cancel_scope.cancel()
                 self.begin(None)
-        raise failure
 
     async def _animate(self, scope: trio.CancelScope) -> None:
         began = trio.current_time()

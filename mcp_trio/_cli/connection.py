@@ -91,7 +91,7 @@ class Connection:
 
         async def connected() -> _T:
             self.activity.begin("Connecting")
-            async with self.open() as client:
+            async with self.activity.shown(), self.open() as client:
                 self.activity.begin(label)
                 try:
                     return await job(client)
@@ -99,7 +99,7 @@ class Connection:
                     self.activity.begin(None)
 
         with self.explained():
-            return run(lambda: self.activity.around(connected))
+            return run(connected)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[mcp_trio.Client]:

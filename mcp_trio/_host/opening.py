@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 #: A function of a server's name and its request, synchronous or not.
-_Callback = Callable[[str, _T], Awaitable[_R] | _R]
+HostCallback = Callable[[str, _T], Awaitable[_R] | _R]
 
 
 @async_block
@@ -41,9 +41,10 @@ async def open_host(
     request_timeout: float = 600,
     max_message_size: int = MAX_MESSAGE_SIZE,
     roots: Roots | None = None,
-    on_elicit: _Callback[types.ElicitRequestParams, types.ElicitResult] | None = None,
-    on_sample: _Callback[types.CreateMessageRequestParams, types.CreateMessageResult] | None = None,
-    on_log: _Callback[types.LogMessage, object] | None = None,
+    on_elicit: HostCallback[types.ElicitRequestParams, types.ElicitResult] | None = None,
+    on_sample: HostCallback[types.CreateMessageRequestParams, types.CreateMessageResult]
+    | None = None,
+    on_log: HostCallback[types.LogMessage, object] | None = None,
     log_level: types.LoggingLevel = "debug",
     on_notification: Callable[[str, str, dict[str, Any]], object] | None = None,
     middleware: Iterable[Middleware] = (),

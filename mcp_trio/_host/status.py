@@ -58,6 +58,10 @@ class StatusQueue:
             self._limit = len(latest) + MAX_UNREAD_CHANGES
         self._readers.unpark_all()
 
+    def _take_all(self) -> list[ServerStatus]:
+        unread, self._unread = self._unread, deque()
+        return list(unread)
+
     def _end(self) -> None:
         self._ended = True
         self._readers.unpark_all()

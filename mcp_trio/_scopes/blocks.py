@@ -3,12 +3,17 @@
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Generic, ParamSpec, TypeVar, cast
+from typing import Generic, NoReturn, ParamSpec, TypeVar, cast
 
 import trio
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+_OTHER_DOORS = (
+    "To open a client or a host elsewhere, use mcp_trio.aio on asyncio,"
+    " or mcp_trio.sync in synchronous code."
+)
 
 
 def async_block(
@@ -28,15 +33,30 @@ def async_block(
     return make_block
 
 
+def require_trio() -> None:
+    """Raise an error that says what to use instead, if this is not a Trio task."""
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(f"this function runs on Trio, inside trio.run(). {_OTHER_DOORS}")
+
+
 class _Block(Generic[_T]):
+    """The context manager that `async_block` makes of one generator."""
+
     """The context manager that `async_block` makes from one generator."""
 
     def __init__(self, generator: AsyncGenerator[_T, None]) -> None:
         self._generator = generator
         self._entered = False
 
+    def __enter__(self) -> NoReturn:
+        raise TypeError(f"this function needs `async with`, inside trio.run(). {_OTHER_DOORS}")
+
+    def __exit__(self, *_: object) -> None:
+        """Exist, or Python would complain before it calls `__enter__`."""
+
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> _T:
+        require_trio()
         if self._entered:
             raise RuntimeError("this block has been entered before; call the function again")
         self._entered = True

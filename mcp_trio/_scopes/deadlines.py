@@ -64,6 +64,11 @@ class Deadline:
             self._scope.deadline = trio.current_time() + self._left
 
 
+def forget_deadlines() -> None:
+    """Cut this task off from the deadlines that came with its copy of the context."""
+    _innermost.set(None)
+
+
 @contextmanager
 def waiting_for_user() -> Iterator[None]:
     """Stop the clock of each `Deadline` around this task. The block needs a limit of its own."""

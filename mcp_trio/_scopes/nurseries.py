@@ -27,10 +27,10 @@ async def open_scope() -> AsyncIterator[trio.Nursery]:
     except BaseExceptionGroup as group:
         errors.extend(group.exceptions)
     else:
-        if errors and _is_cancellation(errors[0]) and not _cancelled_from_outside():
+        if errors and is_cancellation(errors[0]) and not _cancelled_from_outside():
             return  # the block cancelled the nursery itself
     if errors:
-        failures = [error for error in errors if not _is_cancellation(error)] or errors[:1]
+        failures = [error for error in errors if not is_cancellation(error)] or errors[:1]
         errors.clear()
         failures.sort(key=lambda error: isinstance(error, KeyboardInterrupt))
         if len(failures) > 1 and isinstance(failures[-1], KeyboardInterrupt):
@@ -42,9 +42,9 @@ async def open_scope() -> AsyncIterator[trio.Nursery]:
         _reraise(failures.pop())
 
 
-def _is_cancellation(error: BaseException) -> bool:
+def is_cancellation(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_cancellation, error.exceptions))
+        return all(map(is_cancellation, error.exceptions))
     return isinstance(error, trio.Cancelled)
 
 

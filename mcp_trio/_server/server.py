@@ -17,6 +17,7 @@ from .._rpc.limits import CacheHint, Limits
 from .._rpc.pipeline import Middleware, check_middleware
 from .._rpc.running import RunningServer, run_server
 from .._schema.dumping import checked_wire, to_json
+from .._scopes.blocks import require_trio
 from .._transports.channel import LineChannel
 from .._transports.memory import InProcess, MemoryStream
 from .._transports.server.duplex import DuplexConnection
@@ -373,6 +374,7 @@ class Server(InProcess):
 
     def _run(self, *, local: bool) -> AbstractAsyncContextManager[RunningServer]:
         """Enter the lifespan, and open the scope of one ``serve_*`` call."""
+        require_trio()
         running = RunningServer(self._limits, local=local, mask_errors=self._mask_errors)
         lifespan = partial(self._lifespan, self) if self._lifespan else nullcontext
         return run_server(running, lifespan, self._running)

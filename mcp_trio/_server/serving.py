@@ -13,6 +13,7 @@ from .._os.sockets import Connection
 from .._os.stdio import claim_stdio
 from .._rpc.identity import ProtectedResource
 from .._rpc.running import RunningServer
+from .._scopes.blocks import require_trio
 from .._transports.channel import LineChannel
 from .._transports.server.accepting import Listeners, serve_listeners
 from .._transports.server.duplex import SOCKET_GRACE, DuplexConnection
@@ -33,6 +34,7 @@ async def serve_stdio(
         trio.BusyResourceError: Another task is serving them.
         OSError: The process was started without them.
     """
+    require_trio()
     with claim_stdio() as stream:
         async with server._run(local=True) as running:
             running.connections = 1

@@ -125,8 +125,7 @@ def servers(
             _confirm(entries)
         for entry in entries:
             entry.server = with_inputs(entry.path, entry.name)
-        activity = Activity(verbose=False)
-        run(lambda: activity.around(lambda: _check_all(entries, timeout, activity)))
+        run(lambda: _check_all(entries, timeout, Activity(verbose=False)))
     if as_json:
         say_json({"servers": [entry.to_json() for entry in entries]})
     elif entries:
@@ -186,7 +185,7 @@ async def _check_all(entries: list[_Entry], seconds: float | None, activity: Act
         activity.on_progress(types.Progress(progress=done, total=len(usable)))
 
     activity.begin("Checking")
-    async with trio.open_nursery() as nursery:
+    async with activity.shown(), trio.open_nursery() as nursery:
         for entry in usable:
             nursery.start_soon(check_one, entry)
 

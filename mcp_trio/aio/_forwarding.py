@@ -1,0 +1,21 @@
+"""Turns a method of a Trio handle into the same method of an asyncio handle."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def forward(
+    method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, _T]],
+) -> Callable[Concatenate[Any, _P], Coroutine[Any, Any, _T]]:
+    """Return a method with the signature and the docstring of ``method``, which runs it on Trio."""
+
+    @functools.wraps(method)
+    async def forwarded(self: Any, /, *args: _P.args, **options: _P.kwargs) -> _T:
+        value: _T = await self._door.run(self._door.invoke(method, self._inner, *args, **options))
+        return value
+
+    return forwarded

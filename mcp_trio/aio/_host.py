@@ -1,0 +1,66 @@
+"""The host that programs on asyncio hold."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Self
+
+import trio
+
+from .._doors import HostBase, StatusReader
+from .._host.host import Host as TrioHost
+from .._host.status import ServerStatus
+from ._client import Client
+from ._door import AsyncioDoor
+from ._forwarding import forward
+
+
+class _Changes:
+    """The changes of one `Host.watch` block."""
+
+    def __init__(self, door: AsyncioDoor, changes: AsyncIterator[ServerStatus]) -> None:
+        self._door = door
+        self._reader = StatusReader(changes)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ServerStatus:
+        try:
+            return await self._door.read(self._reader)
+        except trio.ClosedResourceError:
+            if not self._reader.fill_after_close():
+                raise StopAsyncIteration from None
+        return await anext(self)
+
+
+class Host(HostBase):
+    """A handle to many named servers, from `open_host`. Any task may use it, and many at once.
+
+    It has the methods, values and errors of `mcp_trio.Host`. Cancelling the task that awaits a
+    call aborts the call at its server.
+    """
+
+    def __init__(self, door: AsyncioDoor, host: TrioHost) -> None:
+        super().__init__(door, host)
+        self._door = door
+
+    add = forward(TrioHost.add)
+    remove = forward(TrioHost.remove)
+    restart = forward(TrioHost.restart)
+    reload = forward(TrioHost.reload)
+    list_tools = forward(TrioHost.list_tools)
+    list_prompts = forward(TrioHost.list_prompts)
+    list_resources = forward(TrioHost.list_resources)
+    list_resource_templates = forward(TrioHost.list_resource_templates)
+    call_tool = forward(TrioHost.call_tool)
+    get_prompt = forward(TrioHost.get_prompt)
+    read_resource = forward(TrioHost.read_resource)
+
+    async def client(self, name: str) -> Client:
+        """Wait until a server is ready, and return its client. See `mcp_trio.Host.client`."""
+        return Client(self._door, await self._door.run(partial(self._inner.client, name)))
+
+    def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ServerStatus]]:
+        """Get each server's present status and then every change. See `mcp_trio.Host.watch`."""
+        return self._door.inner_block(self._inner.watch, partial(_Changes, self._door))

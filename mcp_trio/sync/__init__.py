@@ -1,0 +1,7 @@
+"""Clients and hosts for synchronous programs, with the same methods and the same guarantee."""
+
+from ._client import Client, Subscription
+from ._host import Host
+from ._opening import open_client, open_host
+
+__all__ = ["Client", "Host", "Subscription", "open_client", "open_host"]

@@ -1,0 +1,171 @@
+"""The doors have the members and the signatures of the Trio classes, and give the same results."""
+
+import asyncio
+import inspect
+import pydoc
+import typing
+
+import pytest
+import trio
+
+import mcp_trio
+from mcp_trio import aio, sync, types
+
+from .peers import Notes, revisions
+
+CLASSES = [name for name in aio.__all__ if inspect.isclass(getattr(aio, name))]
+doors = pytest.mark.parametrize("door", [aio, sync], ids=["aio", "sync"])
+
+
+def members(cls):
+    return {name: member for name, member in inspect.getmembers(cls) if name[0] != "_"}
+
+
+def parameters(function, door=None):
+    """Each parameter's kind, default and hint. Only a synchronous middleware has its own hint."""
+    hints = typing.get_type_hints(inspect.unwrap(function))
+    if door is sync:
+        hints.pop("middleware", None)
+    return [
+        (name, each.kind, each.default, hints.get(name))
+        for name, each in inspect.signature(function).parameters.items()
+    ]
+
+
+@doors
+@pytest.mark.parametrize("name", ["open_client", "open_host"])
+def test_a_door_is_opened_with_the_same_arguments(door, name):
+    assert parameters(getattr(door, name), door) == parameters(getattr(mcp_trio, name), door)
+
+
+@doors
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_handle_has_the_same_members(door, name):
+    ours, theirs = members(getattr(door, name)), members(getattr(mcp_trio, name))
+    assert set(ours) - {"get", "accepted"} == set(theirs)
+    for key, member in theirs.items():
+        assert type(ours[key]) is type(member), key
+        if isinstance(member, property):
+            continue
+        expected, waits = parameters(member), inspect.iscoroutinefunction(member)
+        if door is sync and waits:
+            expected.append(("timeout", inspect.Parameter.KEYWORD_ONLY, None, float | None))
+        assert parameters(ours[key]) == expected, key
+        assert inspect.iscoroutinefunction(ours[key]) == (waits and door is aio), key
+
+
+@doors
+def test_help_shows_real_signatures(door):
+    text = " ".join(
+        pydoc.render_doc(door.Client, renderer=pydoc.plaintext).replace("|", "").split()
+    )
+    assert "name: str, arguments: collections.abc.Mapping[str, typing.Any]" in text
+    assert "Call a tool." in text
+    assert "*args" not in text
+
+
+CLIENT_CALLS = [
+    ("list_tools", [], {}),
+    ("call_tool", ["add", {"a": 1, "b": 2}], {"meta": {"a": 1}}),
+    ("call_tool", ["add", {"a": "x"}], {}),
+    ("call_tool", ["missing"], {}),
+    ("call_tool", ["add", [1]], {}),
+    ("call_tool", ["add"], {"on_progress": 5}),
+    ("list_resources", [], {}),
+    ("list_resource_templates", [], {}),
+    ("read_resource", ["note://by-day/monday"], {}),
+    ("list_prompts", [], {}),
+    ("get_prompt", ["review", {"code": "x"}], {}),
+    ("complete", [types.PromptReference(name="review"), "code", "x"], {"context": {"a": "b"}}),
+    ("ping", [], {}),
+    ("request", ["prompts/list", {}], {}),
+    ("notify", ["acme/hello", {"a": 1}], {}),
+    ("notify", ["notifications/cancelled"], {}),
+]
+HOST_CALLS = [
+    ("add", ["a", Notes()], {}),
+    ("add", ["a", Notes()], {}),
+    ("restart", ["a"], {}),
+    ("list_tools", [], {"wait": 30}),
+    ("list_prompts", [], {}),
+    ("list_resources", [], {}),
+    ("list_resource_templates", [], {}),
+    ("instructions", [], {}),
+    ("call_tool", ["a__add", {"a": 1, "b": 2}], {}),
+    ("call_tool", ["b__add"], {}),
+    ("get_prompt", ["a__review", {"code": "x"}], {}),
+    ("read_resource", ["note://first"], {"server": "a"}),
+    ("reload", [{"b": Notes()}], {}),
+    ("remove", ["b"], {}),
+    ("status", [], {}),
+]
+
+
+async def results_of(handle, calls):
+    results = []
+    for name, args, options in calls:
+        try:
+            result = getattr(handle, name)(*args, **options)
+            results.append(await result if inspect.isawaitable(result) else result)
+        except Exception as error:  # noqa: BLE001
+            results.append((type(error), str(error)))
+    return results
+
+
+@revisions
+@pytest.mark.parametrize("kind", ["client", "host"])
+def test_values_and_errors_are_the_same(kind, protocol, no_leaks):
+    calls, targets = (CLIENT_CALLS, [Notes()]) if kind == "client" else (HOST_CALLS, [])
+
+    def opened(door):
+        return getattr(door, f"open_{kind}")(*targets, protocol=protocol)
+
+    async def through(door):
+        async with opened(door) as handle:
+            return await results_of(handle, calls)
+
+    expected = trio.run(through, mcp_trio)
+    assert asyncio.run(through(aio)) == expected
+    with opened(sync) as handle:  # under a running loop, as in a notebook
+        assert asyncio.run(results_of(handle, calls)) == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "error"),
+    [
+        (mcp_trio.Stdio("no-such-server"), {}, mcp_trio.ConnectError),
+        ("not a URL", {}, ValueError),
+        (Notes(), {"on_log": 5}, TypeError),
+        (Notes(), {"middleware": print}, TypeError),
+    ],
+)
+def test_a_failure_to_open_is_raised_as_it_is_and_leaves_nothing(target, options, error, no_leaks):
+    with pytest.raises(error), sync.open_client(target, **options):
+        pass
+    with pytest.raises(error):
+        asyncio.run(aio.open_client(target, **options).__aenter__())
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: mcp_trio.open_client(Notes()).__aenter__(),
+        lambda: mcp_trio.open_host().__aenter__(),
+        lambda: mcp_trio.ServerConfig(Notes()).open().__aenter__(),
+        lambda: mcp_trio.open_asgi_app(Notes()).__aenter__(),
+        lambda: mcp_trio.serve_http(Notes(), 0),
+        lambda: mcp_trio.serve_websocket(Notes(), 0),
+        lambda: mcp_trio.serve_tcp(Notes(), 0),
+        lambda: mcp_trio.serve_unix(Notes(), "unused.sock"),
+        lambda: mcp_trio.serve_stdio(Notes()),
+    ],
+)
+def test_a_trio_entry_point_on_asyncio_names_the_doors(start, no_leaks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RuntimeError, match=r"runs on Trio.*mcp_trio\.aio.*mcp_trio\.sync"):
+        asyncio.run(start())
+
+
+def test_a_trio_block_in_a_plain_with_names_the_doors():
+    with pytest.raises(TypeError, match=r"async with.*mcp_trio\.sync"), mcp_trio.open_host():
+        pass
