@@ -118,6 +118,9 @@ class RequestTimeoutError(McpError):
 class AuthError(McpError):
     """The server wants credentials, or refused those that it got."""
 
+    #: Whether it is a 401 or 403 that no auth flow acted on, so that asking again troubles nobody.
+    _unanswered = False
+
 
 def check_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
     """Refuse an argument of the wrong type, without showing it, since it may be a secret."""

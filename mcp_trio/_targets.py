@@ -18,8 +18,6 @@ from ._urls import parse_url
 if TYPE_CHECKING:
     import httpx
 
-check_url = parse_url
-
 _Path = str | os.PathLike[str]
 
 

@@ -17,7 +17,7 @@ from .._schema.validation import Schema
 from .._text import excerpt
 from .._wire import revisions
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json
-from ..types._model import evolve
+from ..types._model import evolve, read_tolerantly
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -141,7 +141,7 @@ def _filled_in(form: Json, given: Json) -> Json:
 
 def _read(cls: type[_M], params: Json) -> _M:
     try:
-        return cls.from_wire(params)
+        return read_tolerantly(cls, params)
     except ValueError as error:
         raise RemoteError(INVALID_PARAMS, str(error)) from None
 

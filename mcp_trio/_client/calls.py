@@ -10,6 +10,7 @@ import trio
 from .. import types
 from .._errors import (
     ConnectionLostError,
+    NeverRanError,
     ProtocolError,
     RemoteError,
     RequestTimeoutError,
@@ -18,9 +19,9 @@ from .._log import log
 from .._rpc.pipeline import Request, compose
 from .._scopes.deadlines import Deadline
 from .._text import excerpt
-from .._transports.client.base import NeverRanError
 from .._wire import methods, revisions
 from .._wire.jsonrpc import HEADER_MISMATCH, METHOD_NOT_FOUND, Json, Notification
+from ..types._model import read_tolerantly
 from .session import OnProgress, Session, read_result
 from .supervisor import Supervisor
 from .tools import UNLISTED, KnownTool
@@ -71,9 +72,23 @@ class Caller:
 
     async def next_session(self) -> Session:
         """Wait for a lost connection to be rebuilt, for as long as a request would."""
-        with Deadline(timeout := self.supervisor.options.request_timeout):
+        with Deadline(self.supervisor.options.request_timeout):
             return await self.supervisor.wait_for_session()
-        raise RequestTimeoutError(f"no connection within request_timeout ({timeout:g} s)")
+        raise self._timed_out("no connection")
+
+    def _lost(self, method: str, error: ConnectionLostError) -> ConnectionLostError:
+        fate = "did not reach" if isinstance(error, NeverRanError) else "got no reply from"
+        reason = f"{excerpt(method)} {fate} {self.supervisor.target!r}: {error.reason}"
+        return ConnectionLostError(reason, error.returncode, error.stderr)
+
+    def _timed_out(self, what: str) -> RequestTimeoutError:
+        supervisor = self.supervisor
+        limit = f"request_timeout ({supervisor.options.request_timeout:g} s)"
+        if supervisor.live_session is None and supervisor.failure is not None:
+            cause = f"{supervisor.target!r} is down: {excerpt(str(supervisor.failure), 400)}"
+        else:
+            cause = f"if {supervisor.target!r} is only slow, raise that limit"
+        return RequestTimeoutError(f"{what} within {limit}; {cause}")
 
     @trio.lowlevel.enable_ki_protection
     async def _apply_schemas(self, request: Request) -> Json:
@@ -193,27 +208,24 @@ class Caller:
                             raise trio.ClosedResourceError("the client was closed") from None
                         safe = isinstance(error, NeverRanError) or methods.facts(method).read_only
                         if not (may_repeat and safe):
-                            if type(error) is ConnectionLostError:
-                                raise
-                            raise ConnectionLostError(*error.args) from error.__cause__
+                            raise self._lost(method, error) from error.__cause__
                         may_repeat = False
                     else:
                         supervisor.has_served = True
                         return result
         finally:
             self.in_flight -= 1
-        limit = f"request_timeout ({supervisor.options.request_timeout:g} s)"
-        raise RequestTimeoutError(f"no reply to {method} within {limit}")
+        raise self._timed_out(f"no reply to {method}")
 
     @trio.lowlevel.enable_ki_protection
     async def notify(self, notification: Notification) -> None:
         session = await self.next_session()
-        with Deadline(timeout := self.supervisor.options.request_timeout):
+        with Deadline(self.supervisor.options.request_timeout):
             try:
                 return await session.transport.send(notification)
             except NeverRanError as error:
-                raise ConnectionLostError(*error.args) from error.__cause__
-        raise RequestTimeoutError(f"could not send within request_timeout ({timeout:g} s)")
+                raise self._lost(notification.method, error) from error.__cause__
+        raise self._timed_out(f"could not send {notification.method}")
 
     async def list_all(self, kind: type[_M]) -> Listing[_M]:
         listing = methods.facts(method := _LIST_METHODS[kind]).listing
@@ -236,7 +248,7 @@ class Caller:
                 raise ProtocolError(f"the reply to {method} is malformed: {key} is not an array")
             for entry in entries:
                 try:
-                    item = kind.from_wire(entry)
+                    item = read_tolerantly(kind, entry)
                 except ValueError as error:
                     log.warning("left out one of the %s: %s: %s", key, error, excerpt(str(entry)))
                 else:

@@ -51,7 +51,10 @@ class HandshakeSession(Session):
         pinned = self.options.protocol != "auto"
         if agreed.protocol_version not in ([revision] if pinned else revisions.HANDSHAKE):
             theirs = excerpt(agreed.protocol_version)
-            raise ProtocolError(f"the server speaks protocol {theirs}, and we asked for {revision}")
+            problem = f"the server speaks protocol {theirs}, and we asked for {revision}"
+            if pinned and theirs in revisions.HANDSHAKE:
+                raise ProtocolError(f"{problem}; leave the protocol at 'auto' to take that one")
+            raise ProtocolError(f"{problem}; we know {', '.join(revisions.ALL)}")
         self.protocol_version = self.inbox.revision = agreed.protocol_version
         self.server_info = agreed.server_info
         self.capabilities = agreed.capabilities or types.ServerCapabilities()
@@ -88,7 +91,7 @@ class HandshakeSession(Session):
         if news is not Signal.SESSION_EXPIRED or is_handled:
             return
         if self.options.reconnect is None:
-            self.transport.end("the session expired")
+            self.transport.end("the session expired, and reconnect=False forbids a new one")
         elif not self._nursery.cancel_scope.cancel_called:
             self._expiries += 1
             self._renewing = trio.Event()

@@ -15,6 +15,7 @@ from .._transports.client.base import Signal, Transport, Unsolicited
 from .._wire import revisions
 from .._wire.jsonrpc import INTERNAL_ERROR, Json, Notification, Request, Response, encode
 from .._wire.methods import CANCELLED, LOG_MESSAGE, NOTIFICATIONS
+from ..types._model import read_tolerantly
 from .callbacks import call
 from .options import Options
 
@@ -57,7 +58,7 @@ class Inbox:
         elif isinstance(message, Notification) and message.method == LOG_MESSAGE:
             if (on_log := self._callbacks.on_log) is not None:
                 with suppress(ValueError):
-                    self._queue("on_log", on_log, types.LogMessage.from_wire(message.params))
+                    self._queue("on_log", on_log, read_tolerantly(types.LogMessage, message.params))
         elif isinstance(message, Notification) and message.method not in NOTIFICATIONS:
             if (on_notification := self._callbacks.on_notification) is not None:
                 self._queue("on_notification", on_notification, message.method, message.params)

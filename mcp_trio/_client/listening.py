@@ -10,11 +10,11 @@ from .._errors import (
     ConnectionLostError,
     HttpStatusError,
     McpError,
+    NeverRanError,
     ProtocolError,
     RequestTimeoutError,
 )
 from .._scopes.deadlines import Deadline
-from .._transports.client.base import NeverRanError
 from .options import backoff
 from .supervisor import CLOSED, Supervisor
 

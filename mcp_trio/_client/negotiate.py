@@ -2,11 +2,17 @@
 
 import trio
 
-from .._errors import AuthError, ConnectionLostError, McpError, ProtocolError, RemoteError
+from .._errors import (
+    AuthError,
+    ConnectionLostError,
+    McpError,
+    NeverRanError,
+    ProtocolError,
+    RemoteError,
+)
 from .._scopes.deadlines import Deadline, waiting_for_user
 from .._scopes.nurseries import open_scope
 from .._text import excerpt
-from .._transports.client.base import NeverRanError
 from .._wire import methods, revisions
 from .._wire.jsonrpc import STATELESS_ERRORS, UNSUPPORTED_VERSION
 from .handshake import HandshakeSession
@@ -49,6 +55,11 @@ class _Probe:
     def _was_cut_off(self) -> bool:
         return isinstance(self.error, ConnectionLostError)
 
+    @property
+    def was_turned_away(self) -> bool:
+        """Whether it got a bare 401 or 403, as from a gateway that lists the allowed methods."""
+        return isinstance(self.error, AuthError) and self.error._unanswered
+
     async def finish_login(self) -> None:
         """Let it end if it has sent a person to the browser, which is what moves its deadline."""
         if self._limit is not None and self._limit[0].deadline != self._limit[1]:
@@ -75,17 +86,22 @@ class _Probe:
             for revision in revisions.HANDSHAKE:
                 if revision in self.offered:
                     return revision
-            raise self.refusal()
+            raise self.failure()
+        if self.was_turned_away:
+            return revisions.HANDSHAKE[0]
         if isinstance(self.error, AuthError | NeverRanError) or (
             isinstance(self.error, RemoteError) and self.error.code in STATELESS_ERRORS
         ):
             raise self.error
         return revisions.HANDSHAKE[0]
 
-    def refusal(self) -> McpError:
+    def failure(self) -> McpError:
         if self.error is not None and (self.offered is None or self._was_cut_off):
             return self.error
-        return ProtocolError(f"the server speaks only {excerpt(repr(self.offered))}")
+        problem = f"the server speaks only {excerpt(repr(self.offered))}"
+        if any(revision in (self.offered or ()) for revision in revisions.HANDSHAKE):
+            return ProtocolError(f"{problem}; leave the protocol at 'auto' to take one of those")
+        return ProtocolError(f"{problem}; we know {', '.join(revisions.ALL)}")
 
 
 async def negotiate(session: Session, nursery: trio.Nursery, *, may_probe: bool) -> Session:
@@ -95,7 +111,7 @@ async def negotiate(session: Session, nursery: trio.Nursery, *, may_probe: bool)
         probe = _Probe(session)
         await probe.run()
         if probe.found is None:
-            raise probe.refusal()
+            raise probe.failure()
         session.adopt(probe.found)
         return session
     older = HandshakeSession(session, nursery)
@@ -123,7 +139,9 @@ async def _detect(session: Session, older: HandshakeSession) -> methods.Discover
             if session.transport.failure is None:
                 raise
             raise ProbeKilledServerError(*error.args) from error.__cause__
-        except (RemoteError, ProtocolError):
+        except (RemoteError, ProtocolError) as error:
+            if probe.was_turned_away:
+                raise probe.failure() from error
             with trio.move_on_after(PROBE_TIMEOUT):
                 await probe.done.wait()
             await probe.finish_login()

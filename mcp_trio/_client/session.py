@@ -1,6 +1,7 @@
 """A connection whose revision is agreed. The core speaks the stateless revision."""
 
 import itertools
+import reprlib
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -15,6 +16,7 @@ from .._text import excerpt
 from .._transports.client.base import OnRelated, Signal, Transport
 from .._wire import methods, revisions
 from .._wire.jsonrpc import METHOD_NOT_FOUND, Json, Notification, Request, meta_of, without_hop_keys
+from ..types._model import read_tolerantly
 from .callbacks import Callback, call
 from .inbox import Inbox
 from .options import Options
@@ -29,9 +31,10 @@ OnEvent = Callable[[types.Event], None]
 
 def read_result(cls: type[_M], result: Json, method: str) -> _M:
     try:
-        return cls.from_wire(result)
+        return read_tolerantly(cls, result)
     except ValueError as error:
-        raise ProtocolError(f"the reply to {method} is malformed: {error}") from None
+        problem = f"the reply to {method} is malformed: {error}"
+        raise ProtocolError(f"{problem}, in {excerpt(reprlib.repr(result))}") from None
 
 
 def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> types.Event | None:
@@ -43,7 +46,7 @@ def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> 
                 return event()  # type: ignore[call-arg]
         elif notification.method == methods.RESOURCE_UPDATED and wanted.resource_subscriptions:
             return types.ResourceUpdated(
-                uri=types.ResourceUpdated.from_wire(notification.params).uri
+                uri=read_tolerantly(types.ResourceUpdated, notification.params).uri
             )
     return None
 
@@ -79,7 +82,7 @@ class Session:
         self.instructions = found.instructions
         info = (found.meta or {}).get(revisions.SERVER_INFO) or found.extra.get("serverInfo")
         with suppress(ValueError):
-            self.server_info = types.Implementation.from_wire(info)
+            self.server_info = read_tolerantly(types.Implementation, info)
         self.inbox.answers_requests = False
 
     async def request(
@@ -184,7 +187,7 @@ def _track_progress(request: Request, on_progress: OnProgress) -> OnRelated:
     async def on_related(notification: Notification) -> None:
         if notification.method == methods.PROGRESS:
             try:
-                progress = types.Progress.from_wire(notification.params)
+                progress = read_tolerantly(types.Progress, notification.params)
             except ValueError:
                 return
             await call(on_progress, progress)

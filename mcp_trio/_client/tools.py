@@ -39,6 +39,8 @@ class KnownTool:
         if result.get("resultType") not in ("complete", None):
             return None
         content = result.get("structuredContent")
+        if content == [] and self._output_schema.get("type") == "object":  # PHP's empty object
+            content = result["structuredContent"] = {}
         try:
             self._compiled = self._compiled or Schema(self._output_schema)
         except ValueError as error:

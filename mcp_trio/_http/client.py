@@ -152,6 +152,7 @@ class HttpClient:
                             return reply
                         continue
                     previous, reply = reply, await self._follow(request, send)
+                    reply.follows_challenge = previous is not None
                     if reply.ok and previous and previous.status in (401, 403):
                         self.admitted.set()
                         self.admitted = trio.Event()

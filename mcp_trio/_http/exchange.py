@@ -1,7 +1,7 @@
 """One HTTP request and its response, apart from how they travel."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 Headers = Mapping[str, str]
 
@@ -20,14 +20,6 @@ class Exchange(abc.ABC):
     headers: dict[str, str]
     #: Added to whichever response is sent.
     reply_headers: dict[str, str]
-
-    def _take_headers(self, raw: Iterable[tuple[bytes, bytes]]) -> None:
-        headers: dict[str, str] = {}
-        self.headers = headers
-        self.reply_headers = {}
-        for raw_name, raw_value in raw:
-            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
 
     @abc.abstractmethod
     async def read_some(self, deadline: float) -> bytes:

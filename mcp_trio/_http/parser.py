@@ -7,6 +7,7 @@ checks, and turns the callbacks into events that are taken one at a time.
 
 import abc
 from collections import deque
+from collections.abc import Iterable
 from typing import Final
 
 import attrs
@@ -44,7 +45,7 @@ class Head:
     status: int = 0
 
 
-def headers_of(fields: list[tuple[bytes, bytes]]) -> dict[str, str]:
+def headers_of(fields: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     headers: dict[str, str] = {}
     for raw_name, raw_value in fields:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").strip(" \t")

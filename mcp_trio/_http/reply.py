@@ -31,6 +31,8 @@ class Reply:
         self.media_type = head.headers.get("content-type", "").partition(";")[0].strip().lower()
         #: What was asked for, and by which way. An error names both.
         self.url, self.route = url, route
+        #: Whether auth has already sent the request again, in answer to an earlier reply.
+        self.follows_challenge = False
         self._fields = head.fields
         self._connection = body if isinstance(body, HttpConnection) else None
         self._ready = body if isinstance(body, bytes) else b""

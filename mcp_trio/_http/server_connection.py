@@ -1,4 +1,4 @@
-"""HTTP/1.1 on a socket, with h11."""
+"""HTTP/1.1 on a socket, from the server's side."""
 
 import http
 import math
@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-import h11
 import trio
 
 from .._os.sockets import Connection
@@ -15,18 +14,13 @@ from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._wire import http1
 from .exchange import Exchange, Headers, HttpError, too_slow
+from .parser import END, BadMessageError, Head, RequestParser
 
 _MAX_HEAD = 64 * 1024
 _READ_AHEAD = 256 * 1024
-_LINGER = 1  # seconds for a client to stop sending and read a refusal, which a reset would lose
+_LINGER = 1  # seconds for a client to stop sending and read an error, which a reset would lose
 _MIN_IDLE = 1  # seconds before a connection makes way; one just used may be used again at once
-# A request may offer to upgrade, as Java's and curl's do to HTTP/2; we carry on in HTTP/1.1.
-_RECEIVED = (h11.DONE, h11.MUST_CLOSE, h11.MIGHT_SWITCH_PROTOCOL)  # type: ignore[attr-defined]
 _STATUS_LINES = {int(status): f"HTTP/1.1 {status:d} {status.phrase}" for status in http.HTTPStatus}
-
-
-def _new_reader() -> h11.Connection:
-    return h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD)
 
 
 class HttpConnection(Exchange):
@@ -37,59 +31,60 @@ class HttpConnection(Exchange):
         self.headers, self.reply_headers = {}, {}
         self._stream = stream
         self._draining = draining
-        self._http = _new_reader()
+        self._parser = RequestParser(_MAX_HEAD)
         self._head = b""
+        #: Whether all of the current request has been read.
+        self._received = False
         self._is_old = False  # HTTP/1.0, which has neither chunks nor keep-alive
         self._owes_continue = self._chunked = self._responded = False
 
     async def _wait_for_data(self) -> None:
-        self._http.receive_data(await self._stream.receive_some())
+        if not (data := await self._stream.receive_some()):
+            raise trio.BrokenResourceError("the client has left")
+        self._parser.receive(data)
 
-    async def _next_event(self, deadline: float) -> object:
+    async def _next_event(self, deadline: float) -> Head | bytes:
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
+            while (event := self._parser.next_event()) is None:
                 with trio.move_on_at(deadline):
                     await self._wait_for_data()
                     continue
                 raise too_slow()
-        except h11.RemoteProtocolError as error:
-            status = error.error_status_hint
-            raise HttpError(status, f"this is not HTTP: {excerpt(str(error), 40)}") from None
+        except BadMessageError as error:
+            raise HttpError(error.status, f"this is not HTTP: {excerpt(str(error), 60)}") from None
         return event
 
-    async def read_head(self, timeout: float) -> bool:  # noqa: ASYNC109
-        """Return false if the client has left instead. Raises `HttpError`."""
+    async def read_head(self, timeout: float) -> None:  # noqa: ASYNC109
+        """Raises `HttpError`, or `trio.BrokenResourceError` if the client has left."""
         self.method, self.reply_headers = "", {}
-        request = await self._next_event(trio.current_time() + timeout)
-        if not isinstance(request, h11.Request):
-            return False
-        self.method = request.method.decode()
-        self._is_old = request.http_version < b"1.1"
-        self._owes_continue = self._http.they_are_waiting_for_100_continue
-        target = request.target.decode("latin-1").partition("?")[0]
+        head = await self._next_event(trio.current_time() + timeout)
+        assert isinstance(head, Head)
+        self.method, self.headers = head.method, head.headers
+        self._is_old = head.version == "1.0"
+        expected = head.headers.get("expect", "")
+        self._owes_continue = not self._is_old and "100-continue" in expected.lower()
+        target = head.target.partition("?")[0]
         if not target.startswith("/"):
             with suppress(ValueError):
                 target = urlsplit(target).path
         self.path = unquote(target)
-        self._take_headers(request.headers.raw_items())
-        if self._is_old or "close" in self.headers.get("connection", "").lower():
-            self.keep_alive = False
-        if "transfer-encoding" in self.headers and "content-length" in self.headers:
-            raise HttpError(400, "a request has Content-Length or Transfer-Encoding, not both")
-        return True
+        self.keep_alive = self.keep_alive and head.keep_alive
 
     async def read_some(self, deadline: float) -> bytes:
+        if self._received:
+            return END
         if self._owes_continue:
             self._owes_continue = False
             await self._stream.send(http1.encode_head(_STATUS_LINES[100], ()))
-        event = await self._next_event(deadline)
-        return bytes(event.data) if isinstance(event, h11.Data) else b""
+        piece = await self._next_event(deadline)
+        assert isinstance(piece, bytes)
+        self._received = piece is END or self._parser.take_end()
+        return piece
 
     def _make_head(self, status: int, headers: Headers) -> bytes:
-        if self._http.their_state is h11.SEND_BODY:
-            with suppress(h11.RemoteProtocolError):
-                self._http.next_event()  # the end of a request that has no body
-        if self._http.their_state not in _RECEIVED or self._draining.is_set():
+        # Nobody reads on to the end of a request that has no body.
+        self._received = self._received or self._parser.take_end()
+        if not self._received or self._draining.is_set():
             self.keep_alive = False
         fields = [*headers.items(), *self.reply_headers.items()]
         if not self.keep_alive:
@@ -116,7 +111,7 @@ class HttpConnection(Exchange):
         self._responded = last
 
     async def linger(self) -> None:
-        if self._http.their_state not in (h11.DONE, h11.MUST_CLOSE, h11.CLOSED):
+        if not self._received:
             self._stream.plain.send_eof()
             with trio.move_on_after(_LINGER):
                 await self._discard_input()
@@ -132,9 +127,8 @@ class _WatchedConnection(HttpConnection):
     def __init__(self, stream: Connection, draining: trio.Event) -> None:
         super().__init__(stream, draining)
         self.lifetime = trio.CancelScope()
-        self._unread = 0
         self._discarding = False
-        self._parser = trio.lowlevel.ParkingLot()
+        self._consumer = trio.lowlevel.ParkingLot()
         self._reader = trio.lowlevel.ParkingLot()
 
     @trio.lowlevel.enable_ki_protection
@@ -142,33 +136,30 @@ class _WatchedConnection(HttpConnection):
         with suppress(*BROKEN):
             while data := await self._stream.receive_some():
                 if not self._discarding:
-                    self._http.receive_data(data)
-                    self._unread += len(data)
-                    self._parser.unpark()
-                while self._unread > _READ_AHEAD:
-                    await self._wait_for_parser()
+                    self._parser.receive(data)
+                    self._consumer.unpark()
+                del data
+                while self._parser.unparsed > _READ_AHEAD and not self._discarding:
+                    await self._wait_for_consumer()
         self.lifetime.cancel()
 
-    async def _wait_for_parser(self) -> None:
+    async def _wait_for_consumer(self) -> None:
         with trio.move_on_after(_LINGER):
             return await self._reader.park()
-        if self._http.their_state in _RECEIVED:
+        if self._received and self._parser.unparsed > _READ_AHEAD:
             # Requests queued behind a long one would hide the client's departure. They never ran.
-            self._unread = len(self._http.trailing_data[0])
-            if self._unread > _READ_AHEAD:
-                self._unread, self._discarding, self.keep_alive = 0, True, False
+            self._discarding, self.keep_alive = True, False
         return None
 
     def close_if_quiet(self) -> None:
         """A request that has begun to arrive gets an answer, so that its sender knows its fate."""
-        if not self._http.trailing_data[0] and self._stream.plain.is_quiet():
+        if self._parser.is_between_messages() and self._stream.plain.is_quiet():
             self.lifetime.cancel()
 
     async def _wait_for_data(self) -> None:
-        self._unread = 0
         if self._reader:
             self._reader.unpark()
-        await self._parser.park()
+        await self._consumer.park()
 
     async def _discard_input(self) -> None:
         self._discarding = True
@@ -177,17 +168,16 @@ class _WatchedConnection(HttpConnection):
     def start_next_cycle(self) -> bool:
         if not (self.keep_alive and self._responded):
             return False
-        following, self._http, self._responded = self._http.trailing_data[0], _new_reader(), False
-        if following:
-            self._http.receive_data(following)
+        self._received = self._responded = False
         return not self._draining.is_set()
 
     async def wait_for_request(self, timeout: float) -> bool:  # noqa: ASYNC109
-        if self._http.trailing_data[0]:
+        if not self._parser.is_between_messages():
             await trio.lowlevel.checkpoint()
             return True
         with trio.move_on_after(timeout):
-            await self._wait_for_data()
+            while self._parser.is_between_messages():  # Some clients send a stray empty line.
+                await self._wait_for_data()
             return True
         return False
 
@@ -249,8 +239,7 @@ class HttpServer:
             if trio.current_time() < self._crowded_until:
                 connection.keep_alive = False
             try:
-                if not await connection.read_head(self._header_timeout):
-                    return None
+                await connection.read_head(self._header_timeout)
             except HttpError as error:
                 connection.keep_alive = False
                 return await self._reject(connection, error)

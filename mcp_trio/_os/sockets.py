@@ -14,6 +14,8 @@ import trio
 
 _READ_SIZE = 65536
 _BACKLOG_PAUSE = 0.02  # no event says that a Unix listener has room again
+_UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes for a chain that ends in no trusted root
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
 class Connection(trio.abc.Stream):
@@ -184,7 +186,12 @@ def describe(error: BaseException) -> str:
     ):
         error = cause
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"TLS certificate verify failed: {error.verify_message}"
+        problem = f"TLS certificate verify failed: {error.verify_message}"
+        if error.verify_code in _UNKNOWN_AUTHORITY:
+            return f"{problem}; to trust its authority, set SSL_CERT_FILE or pass ssl_context"
+        return problem
+    if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
+        return f"TLS error: {error.reason}; the peer does not seem to speak TLS on this port"
     if isinstance(error, ssl.SSLError):
         return f"TLS error: {error.reason or error}"
     if isinstance(error, OSError) and error.errno and not isinstance(error, socket.gaierror):

@@ -1,18 +1,16 @@
 """Who is calling, and how a server finds that out from a bearer token."""
 
-import ipaddress
 import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
 from attrs.validators import and_, instance_of, is_callable, min_len, optional
 
 from .._errors import RemoteError
-from .._targets import check_url
+from .._urls import is_loopback, parse_url
 
 FORBIDDEN = -31003  # the protocol has no code of its own; this is outside its reserved range
 
@@ -21,13 +19,6 @@ _SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 def is_scope(name: object) -> bool:
     return isinstance(name, str) and _SCOPE.fullmatch(name) is not None
-
-
-def is_loopback(hostname: str) -> bool:
-    try:
-        return ipaddress.ip_address(hostname).is_loopback
-    except ValueError:
-        return hostname == "localhost"
 
 
 def scope_names(scopes: Iterable[str]) -> tuple[str, ...]:
@@ -124,16 +115,15 @@ class ProtectedResource:
     )
 
     def __attrs_post_init__(self) -> None:
-        check_url(self.resource, ("http", "https", "ws", "wss"), "resource")
+        resource = parse_url(self.resource, ("http", "https", "ws", "wss"), "resource")
         if not self.resource.isascii() or re.search(r'["\\# ]', self.resource):
             raise ValueError("resource must be an ASCII URL without a fragment")
-        if "@" in urlsplit(self.resource).netloc:
+        if "@" in resource.netloc:
             raise ValueError("resource is shown to everyone, and may hold no user or password")
         if not self.authorization_servers:
             raise ValueError("authorization_servers is empty")
         for issuer in self.authorization_servers:
-            check_url(issuer, ("http", "https"), "an authorization server's URL")
-            url = urlsplit(issuer)
+            url = parse_url(issuer, ("http", "https"), "an authorization server's URL")
             if url.scheme != "https" and not is_loopback(url.hostname or ""):
                 raise ValueError("an authorization server must use https, unless on loopback")
 

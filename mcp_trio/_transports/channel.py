@@ -110,6 +110,10 @@ class Outbox:
             self._writer.unpark()
         return ticket
 
+    def holds(self, ticket: object) -> bool:
+        """Whether that frame still waits for its turn."""
+        return ticket in self._queue
+
     def withdraw(self, ticket: object) -> bool:
         """Take a frame back, if none of it has been sent."""
         return self._queue.pop(ticket, None) is not None

@@ -136,7 +136,7 @@ def _classify(value: Any) -> Message:
         message_id = int(message_id) if whole else None  # type: ignore[arg-type]
     if (method := value.get("method")) is None:
         return _classify_reply(value, message_id)
-    if (params := value.get("params")) is None:
+    if (params := value.get("params")) is None or params == []:  # PHP's empty object
         params = {}
     if type(method) is not str or type(params) is not dict:
         return Invalid("method must be a string, and params an object", id=message_id)
@@ -144,7 +144,8 @@ def _classify(value: Any) -> Message:
         return Invalid('jsonrpc must be "2.0"', id=message_id)
     if message_id is not None:
         return Request(message_id, method, params)
-    if value.get("id") is not None:
+    # Some peers give a notification a null id. A request with one would wait in vain.
+    if value.get("id") is not None or ("id" in value and not method.startswith("notifications/")):
         return Invalid("id must be a string or an integer")
     return Notification(method, params)
 
@@ -153,6 +154,8 @@ def _classify_reply(value: Json, reply_id: Id | None) -> Message:
     error, result = value.get("error"), value.get("result")
     if error is None and type(result) is dict:
         return Response(reply_id, result)
+    if error is None and result == [] and reply_id is not None:  # PHP's empty object
+        return Response(reply_id, {})
     if type(error) is dict and type(error.get("code")) is int:
         message = error.get("message")
         text = message if isinstance(message, str) else ""

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
 import trio
 
-from .._targets import Http, check_url
+from .._targets import Http
 from .._text import public_url
-from .._urls import is_loopback
+from .._urls import is_loopback, parse_url
 from .._wire import revisions
 from ..testing._faulty.listeners import TRANSPORTS
 from ..testing._wires import Network
@@ -78,8 +77,8 @@ class ServerSubject:
             if not self.command:
                 raise ValueError("give the server's command, or its URL")
         elif not self.url.startswith("unix://"):
-            check_url(self.url, ("http", "https", "ws", "wss", "tcp"))
-            if not (self.allow_remote or is_loopback(urlsplit(self.url).hostname or "")):
+            url = parse_url(self.url, ("http", "https", "ws", "wss", "tcp"))
+            if not (self.allow_remote or is_loopback(url.hostname or "")):
                 raise ValueError(
                     f"{public_url(self.url)} is not on loopback; fuzzing may harm a server, so"
                     " pass --allow-remote (allow_remote=True) if it is yours"

@@ -112,7 +112,7 @@ async def test_null_is_absent_and_the_unknown_is_kept(server):
 
 
 async def test_one_malformed_tool_does_not_hide_the_others(server, caplog):
-    tools = [{"name": "a"}, {"name": 5}, None, {"name": "b", "inputSchema": []}, {"name": "c"}]
+    tools = [{"name": "a"}, {"name": 5}, None, {"name": "b", "inputSchema": "a"}, {"name": "c"}]
     async with server.open({"tools/list": {"tools": tools}}) as client:
         assert [tool.name for tool in await client.list_tools()] == ["a", "c"]
     assert "name is not a string" in caplog.text
@@ -153,7 +153,7 @@ async def test_a_malformed_reply_fails_its_call_alone(server):
     endings = [
         "}",
         ',"result":null}',
-        ',"result":[]}',
+        ',"result":[1]}',
         ',"error":"no"}',
         ',"error":{"code":"x"}}',
         ',"result":{"content":5}}',

@@ -4,7 +4,8 @@ import pytest
 
 import mcp_trio
 
-from .server import HTTP_KINDS, status
+from .listener import Listener
+from .server import HTTP_KINDS, never_answer, status
 
 
 async def failure(target, **options):
@@ -75,3 +76,36 @@ async def test_a_certificate_file_that_cannot_be_used_is_named(serve, monkeypatc
     assert f"SSL_CERT_FILE ({path}): No such file" in await failure(server.url)
     path.write_bytes(b"0\x82")
     assert "it holds no PEM certificate" in await failure(server.url)
+
+
+async def test_an_unknown_authority_says_how_to_trust_it(serve):
+    server = await serve("http2026", tls=True)
+    assert "set SSL_CERT_FILE or pass ssl_context" in await failure(server.url)
+
+
+async def test_a_port_without_tls_is_named_as_such(nursery):
+    async def answer(stream, _socket):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    await (listener := Listener(nursery, answer, lambda: None)).start()
+    assert "not seem to speak TLS" in await failure(f"https://127.0.0.1:{listener.port}/mcp")
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        (never_answer, "no reply to tools/call within request_timeout (0.2 s); if TARGET is only"),
+        (lambda e: e.fin(), "tools/call got no reply from TARGET: the server closed"),
+    ],
+)
+async def test_a_failed_call_names_its_method_and_its_server(serve, script, expected, mock_clock):
+    server = await serve("http2026")
+
+    async def in_time(exchange):
+        mock_clock.jump(0.2 * (script is never_answer))
+        await script(exchange)
+
+    server.on("tools/call", in_time)
+    text = await failure(server.url, request_timeout=0.2)
+    assert expected.replace("TARGET", repr(server.target())) in text

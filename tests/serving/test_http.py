@@ -40,8 +40,12 @@ async def test_spellings_of_the_path_are_served_without_a_redirect(path, peer):
         (http(ECHO, {"Mcp-Name": "other"}), 400, "-32020"),
         (http(ECHO, {"Mcp-Method": "tools/list"}), 400, "-32020"),
         (http(LISTEN, {"Accept": "application/json"}), 406, "text/event-stream"),
-        (http(ECHO, {"Transfer-Encoding": "chunked"}), 400, "not both"),
-        (http(ECHO, {"Transfer-Encoding": "gzip"}), 501, "not HTTP"),
+        (http(ECHO, {"Transfer-Encoding": "chunked"}), 400, "Content-Length"),
+        (
+            b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: gzip\r\n\r\n",
+            501,
+            "not HTTP",
+        ),
         (http(ECHO, {"Content-Length": 10**12}), 413, "max_message_size"),
         (http(ECHO, {"Content-Length": "-1"}), 400, "not HTTP"),
         (http(ECHO, {"Cookie": "x" * 200_000}), 431, "not HTTP"),
@@ -88,6 +92,21 @@ async def test_a_websocket_agrees_to_the_subprotocol(serve):
 async def test_pipelined_requests_are_answered_in_order(peer):
     await peer.write(b"".join(http(call("echo", text="", number=n)) for n in range(20)))
     assert [json.loads((await peer.response())[2])["id"] for _ in range(20)] == list(range(20))
+
+
+async def test_a_stray_empty_line_between_requests_is_skipped(peer):
+    for stray in (b"\r\n", b"\r\n\r\n", b""):
+        await peer.write(http(ECHO) + stray)
+        assert (await peer.response())[0] == 200
+        await peer.write(stray)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_request_with_a_null_id_gets_an_error(kind, serve):
+    _, place = await serve(kind)
+    with await place.connect() as peer:
+        await peer.send(call("echo", number=None, text="") | {"id": None})
+        await peer.expect(b"id must be a string or an integer")
 
 
 async def test_an_offer_to_upgrade_is_ignored(peer):

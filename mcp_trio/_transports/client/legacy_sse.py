@@ -1,10 +1,10 @@
 """The HTTP+SSE transport of 2024-11-05, as a duplex channel: one GET down, many POSTs up."""
 
-import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context, copy_context
+from typing import cast
 
 import attrs
 import httpx
@@ -24,12 +24,13 @@ from ..._scopes.deadlines import Deadline
 from ..._scopes.nurseries import open_scope
 from ..._targets import Sse
 from ..._wire.codec import LimitError
-from ..._wire.jsonrpc import Id, Json, Request
+from ..._wire.jsonrpc import Id, Json, Notification, Request
+from ..._wire.methods import CANCELLED
 from ..._wire.sse import Event, EventParser
 from ..channel import Channel
 from .base import OnRelated, Transport
 from .endpoint import http_client
-from .multiplexer import Multiplexer, running
+from .multiplexer import Multiplexer, Outgoing, running
 from .notices import MAX_SENDERS, SEND_TIMEOUT, Notices
 from .settings import Settings
 from .statuses import error_for, lacking
@@ -39,12 +40,11 @@ from .statuses import error_for, lacking
 _TURN = 0.25
 _HEADERS = {"content-type": "application/json"}
 
-# The frames are our own, so their start tells what they are.
-_REQUEST = re.compile(rb'\{"jsonrpc":"2\.0","id":(\d+),"method"')
-_NOTIFICATION = b'{"jsonrpc":"2.0","method"'
-_CANCEL = re.compile(
-    re.escape(_NOTIFICATION) + rb':"notifications/cancelled","params":\{"requestId":(\d+)'
-)
+
+class _Frame(bytes):
+    """An encoded message that carries the message too, since each kind is sent differently."""
+
+    message: Outgoing
 
 
 @attrs.define
@@ -67,7 +67,7 @@ class SseChannel(Channel):
         self, http: HttpClient, reply: Reply, parser: EventParser, nursery: trio.Nursery
     ) -> None:
         #: Gets the id of the request, if it was one.
-        self.on_undelivered: Callable[[int | None, McpError], None] = lambda request_id, error: None
+        self.on_undelivered: Callable[[Id | None, McpError], None] = lambda request_id, error: None
         #: A POST runs in its caller's context, so that a login stops the caller's clocks.
         self.callers: dict[Id, Context] = {}
         self._http = http
@@ -75,7 +75,7 @@ class SseChannel(Channel):
         self._nursery = nursery
         self._parser = parser
         self._early: list[Event] = []
-        self._unsent: deque[bytes] = deque()
+        self._unsent: deque[_Frame] = deque()
         self._posts: dict[Id, _Post] = {}
         self._senders = trio.Semaphore(MAX_SENDERS)
 
@@ -95,7 +95,10 @@ class SseChannel(Channel):
             raise ProtocolError(str(error)) from None
         except ValueError as error:
             raise ProtocolError(f"refused an endpoint event that points to {error}") from None
-        raise ProtocolError("the event stream ended without an endpoint event")
+        raise ProtocolError(
+            "the event stream ended without an endpoint event;"
+            " if the server speaks Streamable HTTP, use an Http target"
+        )
 
     async def receive(self) -> list[bytes]:
         events, self._early = self._early, []
@@ -110,7 +113,7 @@ class SseChannel(Channel):
         return [event.data for event in events if event.name == b"message" and event.data]
 
     def write(self, frames: list[bytes]) -> bool:
-        self._unsent.extend(frames)
+        self._unsent.extend(cast("list[_Frame]", frames))
         return self._start_posts()
 
     async def flush(self) -> None:
@@ -118,7 +121,7 @@ class SseChannel(Channel):
             await self._senders.acquire()
             frame, accepted = self._unsent.popleft(), trio.Event()
             self._nursery.start_soon(self._post_one_way, frame, accepted)
-            if frame.startswith(_NOTIFICATION):  # no request may overtake `initialized`
+            if isinstance(frame.message, Notification):  # No request may overtake `initialized`.
                 with trio.move_on_after(_TURN):
                     await accepted.wait()
 
@@ -126,13 +129,13 @@ class SseChannel(Channel):
         """Start the requests and cancel notices that come next; return whether that was all."""
         while self._unsent:
             frame = self._unsent[0]
-            if match := _REQUEST.match(frame):
-                self._posts[request_id := int(match[1])] = _Post()
-                caller = self.callers.get(request_id) or copy_context()
-                caller.run(self._nursery.start_soon, self._post_request, request_id, frame)
-            elif not (match := _CANCEL.match(frame)):
+            if isinstance(message := frame.message, Request):
+                self._posts[message.id] = _Post()
+                caller = self.callers.get(message.id) or copy_context()
+                caller.run(self._nursery.start_soon, self._post_request, message.id, frame)
+            elif not isinstance(message, Notification) or message.method != CANCELLED:
                 return False
-            elif post := self.let_go(int(match[1])):
+            elif post := self.let_go(message.params["requestId"]):
                 post.notice = frame
             else:
                 self.notices.post(_HEADERS, frame)
@@ -147,7 +150,7 @@ class SseChannel(Channel):
                 post.scope.cancel()
         return post
 
-    async def _post_request(self, request_id: int, frame: bytes) -> None:
+    async def _post_request(self, request_id: Id, frame: _Frame) -> None:
         post = self._posts[request_id]
         with post.scope:
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -157,16 +160,16 @@ class SseChannel(Channel):
             self.notices.post(_HEADERS, post.notice)
 
     @trio.lowlevel.enable_ki_protection
-    async def _post_one_way(self, frame: bytes, accepted: trio.Event) -> None:
+    async def _post_one_way(self, frame: _Frame, accepted: trio.Event) -> None:
         with Deadline(SEND_TIMEOUT):
             await self._post(None, frame)
         accepted.set()
         self._senders.release()
 
     async def _post(
-        self, request_id: int | None, frame: bytes, on_sending: Callable[[], None] | None = None
+        self, request_id: Id | None, frame: _Frame, on_sending: Callable[[], None] | None = None
     ) -> None:
-        unasked = request_id is None and not frame.startswith(_NOTIFICATION)  # an answer
+        unasked = not isinstance(frame.message, Request | Notification)  # an answer
         try:
             with await self._http.send(
                 "POST",
@@ -208,7 +211,12 @@ class SseTransport(Multiplexer):
             del self._callers[request.id]
             self._let_go(request.id)
 
-    def _note_undelivered(self, request_id: int | None, error: McpError) -> None:
+    def _encode(self, message: Outgoing) -> bytes:
+        frame = _Frame(super()._encode(message))
+        frame.message = message
+        return frame
+
+    def _note_undelivered(self, request_id: Id | None, error: McpError) -> None:
         if isinstance(error, HttpStatusError) and error.status in (404, 410):
             error = NeverRanError(f"the session has expired (HTTP {error.status})")
         if request_id is None:

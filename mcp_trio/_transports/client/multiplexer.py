@@ -12,6 +12,7 @@ from ..._log import log, trace
 from ..._os.streams import BROKEN
 from ..._rpc.pending import Pending, PendingRequests
 from ..._scopes.nurseries import open_scope
+from ..._text import excerpt
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
 from ..._wire.jsonrpc import Json, Notification, Request, Response
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 MAX_BACKLOG = 10_000  # notifications that one call may leave unread
 _MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 _CLOSING_TIMEOUT = 0.25  # seconds to read on after a write fails, and to write on before closing
+
+Outgoing = Request | Notification | Response | list[Response]
 
 
 class _Exchange(Pending):
@@ -51,6 +54,9 @@ class Multiplexer(Transport):
         self._outbox = Outbox(channel)
         self._pending = PendingRequests[_Exchange]()
         self._unsent: set[int] = set()
+        #: How many messages have gone out since the server last replied, and the last one's id.
+        self._sent_since_reply = 0
+        self._last_sent: int | None = None
 
     @trio.lowlevel.enable_ki_protection
     async def exchange(
@@ -63,9 +69,10 @@ class Multiplexer(Transport):
         if self.failure is not None:
             raise self.error(sent=False)
         assert type(request.id) is int
-        ticket = self._outbox.put(jsonrpc.encode(request), eager=not self._pending)
+        ticket = self._put(request, eager=not self._pending)
         exchange = _Exchange(request.method, ticket, wants_related=on_related is not None)
         self._pending[request.id] = exchange
+        self._last_sent = request.id
         try:
             while True:
                 if exchange.backlog and on_related is not None:
@@ -86,9 +93,18 @@ class Multiplexer(Transport):
         await trio.lowlevel.checkpoint()
         if self.failure is not None:
             raise self.error(sent=False)
-        await self._outbox.drain(self._outbox.put(jsonrpc.encode(message)))
+        await self._outbox.drain(self._put(message))
 
-    def fail(self, request_id: int, error: McpError) -> None:
+    def _put(self, message: Outgoing, *, eager: bool = True) -> object:
+        frame = self._encode(message)
+        self._sent_since_reply += 1
+        self._last_sent = None
+        return self._outbox.put(frame, eager=eager)
+
+    def _encode(self, message: Outgoing) -> bytes:
+        return jsonrpc.encode(message)
+
+    def fail(self, request_id: jsonrpc.Id, error: McpError) -> None:
         """Give a request that the channel could not deliver its outcome."""
         self._pending.settle(Response(request_id, error))
 
@@ -99,7 +115,7 @@ class Multiplexer(Transport):
             if self.failure is not None:
                 self._unsent.add(request_id)
         elif not facts(exchange.method).opens:  # an old server may choke on a notice that early
-            self._outbox.put(jsonrpc.encode(Notification(CANCELLED, {"requestId": request_id})))
+            self._put(Notification(CANCELLED, {"requestId": request_id}))
         exchange.wake()
 
     def _abort_exchanges(self) -> None:
@@ -117,7 +133,7 @@ class Multiplexer(Transport):
             exited = self.child is not None and self.child.returncode is not None
             self.end("the server exited" if exited else "the server closed the connection")
         except LimitError as error:  # nobody can tell whose reply it was
-            self.end(str(error))
+            self.end(f"{error}; raise that limit, or have the server send less")
         except BROKEN as error:
             self.end(f"the connection broke: {error}", error)
 
@@ -147,12 +163,25 @@ class Multiplexer(Transport):
         ):
             if isinstance(message, Notification):
                 self._route(message, len(frame))
-            elif self._pending.settle(message):
-                continue
             elif message.id is None:
-                log.warning("the server reported an error for no request: %s", message.outcome)
+                self._deliver_anonymous(message, frame)
             else:
-                log.debug("ignored a late, repeated or unknown reply")
+                self._sent_since_reply = 0
+                if not self._pending.settle(message):
+                    log.debug("ignored a late, repeated or unknown reply")
+
+    def _deliver_anonymous(self, reply: Response, frame: bytes) -> None:
+        """Fail a call with an error that has no id, if nothing else can have caused it.
+
+        Servers answer a notification that they dislike in the same way, and may log in JSON too.
+        """
+        if isinstance(reply.outcome, McpError) and b'"jsonrpc"' in frame:
+            only = self._last_sent if self._sent_since_reply == 1 else None
+            self._sent_since_reply = 0
+            if only in self._pending and not self._outbox.holds(self._pending[only].ticket):
+                self._pending.settle(Response(only, reply.outcome))
+                return
+        log.warning("the server reported an error for no request: %s", excerpt(str(reply.outcome)))
 
     def _look_behind_noise(self, frame: bytes) -> Response | None:
         """Forgive a banner without a newline. Later on, such a line may be the server's own log."""

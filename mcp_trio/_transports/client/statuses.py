@@ -32,7 +32,9 @@ async def error_for(reply: Reply, request_id: jsonrpc.Id | None = None) -> McpEr
     body = await reply.error_body()
     text = _explain(reply, f"HTTP {reply.status}", body)
     if reply.status in (401, 403):
-        return AuthError(text)
+        denial = AuthError(text)
+        denial._unanswered = reply.status == 403 or not reply.follows_challenge
+        return denial
     error, answers_us = _error_in(body, request_id)
     if error and reply.status != 429 and (answers_us or error.code in jsonrpc.STATELESS_ERRORS):
         return error

@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from ..._http.exchange import Exchange, Headers, too_slow
+from ..._http.parser import headers_of
 from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
 from ..._wire.jsonrpc import UNAVAILABLE
@@ -25,7 +26,7 @@ class _AsgiExchange(Exchange):
     def __init__(self, scope: _Event, send: _Send, write_timeout: float) -> None:
         self.method, self.path = scope["method"], scope["path"]
         self.root_path = scope.get("root_path", "").rstrip("/")
-        self._take_headers(scope["headers"])
+        self.headers, self.reply_headers = headers_of(scope["headers"]), {}
         self.lifetime = trio.CancelScope()
         self.begun = False
         self._finishing = False

@@ -13,12 +13,12 @@ from ..._rpc.identity import (
     FORBIDDEN,
     Identity,
     ProtectedResource,
-    is_loopback,
     is_scope,
     seconds_left,
     with_implied_scopes,
 )
 from ..._text import excerpt
+from ..._urls import is_loopback
 from ..._wire import codec
 from .rejections import JSON, EarlyAnswer, Rejection
 

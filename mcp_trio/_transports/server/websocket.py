@@ -86,8 +86,7 @@ async def serve_upgrade(
     http = HttpConnection(rewindable, running.draining)
     try:
         with running.on_drain(connection.close):
-            if not await http.read_head(running.limits.header_timeout):
-                return
+            await http.read_head(running.limits.header_timeout)
         identity = await guard.admit(http)
         if http.headers.get("upgrade", "").lower() != "websocket":
             raise Rejection(426, "this endpoint speaks WebSocket", {"upgrade": "websocket"})
