@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 import attrs
 import httpx
@@ -130,9 +130,9 @@ class Account:
         self.grant = attrs.evolve(grant, servers=tuple(sorted(servers)))
         self._store._write(self._origin, [*others, self.grant])
 
-    def reserve_space(self) -> None:
+    def reserve(self) -> AbstractContextManager[object]:
         """Raise `AuthError` if a renewal could not be saved, while the old grant is still good."""
-        self._store._reserve(self._origin)
+        return self._store._reserve(self._origin)
 
     def replace(self, old: Grant, renewed: Grant) -> None:
         """Save a renewed grant. If that fails, keep it in memory, since the old one is spent."""

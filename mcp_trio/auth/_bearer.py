@@ -168,9 +168,10 @@ class BearerAuth(httpx.Auth, abc.ABC):
                     account.adopt(grant)
                 else:
                     log.info("renewing the token for %s", _urls.shown(attempt.requests.server))
-                    account.reserve_space()
                     moved = attrs.evolve(grant, token_endpoint=known.token_endpoint)
-                    account.replace(grant, (yield from self._renew(attempt.requests, moved)))
+                    with account.reserve():
+                        renewed = yield from self._renew(attempt.requests, moved)
+                    account.replace(grant, renewed)
                     attempt.renewed = True
 
         if self._renewal_spends_a_token:  # Once the issuer is asked, its reply is our only way on.

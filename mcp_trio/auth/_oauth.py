@@ -218,15 +218,15 @@ class OAuth(BearerAuth):
         requests, account = attempt.requests, attempt.account
         if not requests.interactive:
             return False
+        # Alone, it would take the place of the issuer's default scopes.
+        if scopes and self._scopes is None and "offline_access" in authority.offers("scopes"):
+            scopes = scope_list(scopes, "offline_access")
         if (on_login := self._on_login) is None:
             raise _login_required(attempt, authority, scopes)
         _check_pkce(authority)
         page = requests.check(authority.endpoint("authorization"), "authorization endpoint")
         token_endpoint = requests.check(authority.endpoint("token"), "token endpoint")
         yield from requests.vet(page)
-        # Alone, it would take the place of the issuer's default scopes.
-        if scopes and self._scopes is None and "offline_access" in authority.offers("scopes"):
-            scopes = scope_list(scopes, "offline_access")
         verifier = secrets.token_urlsafe(48)
         digest = hashlib.sha256(verifier.encode()).digest()
         client = self._registered_client(account.grant, authority)

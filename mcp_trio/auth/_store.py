@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,8 +58,9 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def _lock(self, origin: str) -> Lock: ...
 
-    def _reserve(self, origin: str) -> None:  # noqa: B027
-        """Under the lock, make sure of room for the next write, or raise `AuthError`."""
+    def _reserve(self, origin: str) -> AbstractContextManager[object]:
+        """Under the lock, set aside what a write after the block needs, or raise `AuthError`."""
+        return nullcontext()
 
     def _keep_unsaved(self, origin: str, old: Grant, renewed: Grant) -> None:  # noqa: B027
         """After a failed write, let reads give ``renewed`` for ``old`` until a write succeeds."""
@@ -184,11 +185,12 @@ class FileStore(Store):
                 path.unlink(missing_ok=True)
         _unsaved.pop(path, None)
 
-    def _reserve(self, origin: str) -> None:
-        # The write replaces this draft, and so takes over its space. Zeros could be compressed.
+    def _reserve(self, origin: str) -> AbstractContextManager[object]:
+        # The write takes over this draft's space and its descriptor. Zeros could be compressed.
         with _explained("write", path := self._path(origin)):
             size = path.stat().st_size + _RESERVED_GROWTH
-            _write_draft(self._path(origin, "new"), os.urandom(size))
+            _write_draft(draft := self._path(origin, "new"), os.urandom(size))
+            return draft.open("rb")
 
     def _keep_unsaved(self, origin: str, old: Grant, renewed: Grant) -> None:
         renewals = _unsaved.setdefault(self._path(origin), {})
