@@ -16,7 +16,8 @@ NPM_PEERS := \
 	@modelcontextprotocol/client@2.6.0 \
 	@modelcontextprotocol/conformance@0.2.0-alpha.12 \
 	@modelcontextprotocol/server-everything@2026.8.31 \
-	@modelcontextprotocol/server-filesystem@2026.8.31
+	@modelcontextprotocol/server-filesystem@2026.8.31 \
+	oidc-provider@9.16.1
 BENCH_PEERS := \
 	@modelcontextprotocol/client@2.6.0 \
 	@modelcontextprotocol/node@2.1.2 \

@@ -1,5 +1,6 @@
 import pytest
 
+from mcp_trio.auth import FileStore
 from tests.network.conftest import _no_proxy_from_outside, authority, serve  # noqa: F401
 
 from .issuer import Issuer, Site
@@ -31,3 +32,10 @@ async def site(protect):
 @pytest.fixture
 async def issuer(site):
     return site.issuer
+
+
+@pytest.fixture
+async def stored(site, tmp_path):
+    """Makes what a later run of the program would have."""
+    await site.oauth(store=FileStore(tmp_path)).login(site.server.url)
+    return lambda **options: site.oauth(store=FileStore(tmp_path), **options)

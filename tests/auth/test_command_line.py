@@ -17,7 +17,7 @@ from .issuer import get, query_of, token_file
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="BROWSER must be the only browser")
 
-URL = r"http://\S+/authorize\S+(?=\s)"
+URL = r"http://\S+/auth\S+(?=\s)"
 
 BROWSER = """#!{python} -IS
 import sys, urllib.request

@@ -7,7 +7,6 @@ import trio
 
 import mcp_trio
 from mcp_trio import AuthError
-from mcp_trio.auth import FileStore
 from tests.network.helpers import echo
 from tests.network.server import status
 
@@ -27,13 +26,6 @@ async def main(url, folder):
 
 trio.run(main, *sys.argv[1:])
 """
-
-
-@pytest.fixture
-async def stored(site, tmp_path):
-    """Makes what a later run of the program would have."""
-    await site.oauth(store=FileStore(tmp_path)).login(site.server.url)
-    return lambda **options: site.oauth(store=FileStore(tmp_path), **options)
 
 
 def hold_replies(issuer):

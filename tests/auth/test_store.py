@@ -12,6 +12,7 @@ import trio
 from mcp_trio import AuthError
 from mcp_trio.auth import FileStore, _store
 from mcp_trio.auth._grant import Grant, Registration
+from mcp_trio.auth._quirks import Quirks
 from mcp_trio.testing import assert_no_leaks
 from tests.network.helpers import echo
 
@@ -154,3 +155,30 @@ async def test_a_wait_for_the_lock_is_bounded_and_leaves_nothing(tmp_path, monke
     holder.close()
     await waiter.acquire()
     waiter.close()
+
+
+def test_format_2_is_read_and_written_as_in_the_sample(tmp_path):
+    (grant,) = FileStore(sample := SAMPLE.with_name("store-v2"))._read(ORIGIN)
+    assert grant.resource_named
+    assert grant.quirks == Quirks(
+        assume_pkce=True,
+        send_resource=False,
+        issuer_alias="https://auth.example.com/{tenantid}",
+        authorization_params=(("prompt", ""),),
+        token_params=(("audience", "notes"),),
+    )
+    FileStore(tmp_path)._write(ORIGIN, [grant])
+    assert token_file(tmp_path).read_text() == token_file(sample).read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_login_in_format_1_is_refreshed_and_stays_in_it(site, issuer, tmp_path, encoding):
+    origin = site.resource.removesuffix("/mcp")
+    text = token_file(SAMPLE).read_text().replace(ORIGIN, origin)
+    path = FileStore(tmp_path)._path(origin)
+    path.write_text(text.replace("https://auth.example.com", issuer.url), encoding, newline="\r\n")
+    issuer.clients["sample"] = {"client_secret": "sample-secret"}
+    issuer.refresh["sample-refresh"] = {"resource": site.resource, "scope": "read"}
+    async with site.open(site.oauth(store=FileStore(tmp_path), on_login=None)) as client:
+        await echo(client)
+    assert json.loads(path.read_text())["version"] == 1

@@ -118,3 +118,20 @@ def test_bad_input_is_named(words, complaint, tmp_path, monkeypatch):
     (tmp_path / "binary").write_bytes(b"a\xff")
     with pytest.raises(click.UsageError, match=complaint):
         typed(words, properties={"color": {"enum": ["green"]}})
+
+
+def test_without_a_schema_each_dot_nests_but_within_meta():
+    words = ['{"arguments": {"kept": 1}}', "arguments.message=hi", "arguments.at.x:=[1]", "a.=1"]
+    assert RawArguments.parse([*words, "_meta.example.com/key=2"]).untyped() == {
+        "arguments": {"kept": 1, "message": "hi", "at": {"x": [1]}},
+        "a.": 1,
+        "_meta": {"example.com/key": 2},
+    }
+    with pytest.raises(click.UsageError, match="both whole and by its fields"):
+        RawArguments.parse(["a=1", "a.b=2"]).untyped()
+
+
+def test_a_dot_nests_wherever_the_schema_allows_an_object():
+    point = {"properties": {"x": STRING}}
+    schema = {"properties": {"any": {}}, "additionalProperties": point}
+    assert typed(["any.x=1", "more.x=1"], **schema) == {"any": {"x": 1}, "more": {"x": "1"}}

@@ -148,3 +148,11 @@ def test_an_input_is_listed_as_a_placeholder_and_never_sent_as_one(project):
         result = invoke(*words, "--config", "mcp.json")
         assert result.exit_code == 2
         assert "needs the input 'x'" in result.stderr
+
+
+def test_the_listing_shows_timeouts_and_warnings(project):
+    configure(project / ".mcp.json", a={**QUICK, "timeout": 60}, b={**QUICK, "timeout": 5000})
+    a, b = json.loads(invoke("servers", "--json").stdout)["servers"]
+    assert (a["connectTimeout"], a["requestTimeout"], b["requestTimeout"]) == (30, 600, 5)
+    assert a["warnings"][0] in invoke("servers").stderr
+    assert "warnings" not in b

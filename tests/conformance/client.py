@@ -13,7 +13,7 @@ import trio
 
 import mcp_trio
 from mcp_trio import types
-from mcp_trio.auth import ClientCredentials, OAuth
+from mcp_trio.auth import ClientCredentials, EnterpriseAuth, OAuth
 
 SCENARIO = os.environ.get("MCP_CONFORMANCE_SCENARIO", "")
 REVISION = os.environ.get("MCP_CONFORMANCE_PROTOCOL_VERSION", "")
@@ -96,6 +96,9 @@ def auth():
     if SCENARIO.startswith("auth/client-credentials"):
         key, algorithm = CONTEXT.get("private_key_pem"), CONTEXT.get("signing_algorithm")
         return ClientCredentials(**client, private_key=key, algorithm=algorithm)
+    if SCENARIO == "auth/enterprise-managed-authorization":
+        idp = {name: CONTEXT[name] for name in ("idp_issuer", "idp_client_id")}
+        return EnterpriseAuth(**client, **idp, subject_token=CONTEXT["idp_id_token"])
     # Elsewhere the suite would try to fetch this document.
     document = "https://conformance-test.local/client-metadata.json"
     return OAuth(

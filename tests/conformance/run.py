@@ -24,7 +24,7 @@ LEGS = [leg for leg in ("client", "server") if (HERE / f"{leg}.py").exists()]
 
 # Every scenario must pass but these: also those that the suite runs without scoring them.
 NOT_SUPPORTED = {
-    "client": ["auth/dpop*", "auth/enterprise-managed-authorization", "auth/wif-jwt-bearer"],
+    "client": ["auth/dpop*", "auth/wif-jwt-bearer"],
     "server": ["tasks-*"],
 }
 

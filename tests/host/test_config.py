@@ -154,6 +154,9 @@ def test_codex(load, tmp_path):
     [
         ("mcpServers", ".mcp.json", 2000, (None, 2)),
         ("mcpServers", ".gemini/settings.json", 2000, (2, 2)),
+        ("mcpServers", "cline_mcp_settings.json", 60, (None, 60)),
+        ("mcpServers", "mcp_settings.json", 1800, (None, 1800)),
+        ("mcpServers", ".roo/mcp.json", 60, (None, 60)),
         ("context_servers", "settings.json", 2000, (None, 2000)),
         ("mcp", "opencode.json", 2000, (2, 2)),
         ("mcp", "opencode.json", {"startup": 1000, "execution": 3000}, (1, 3)),
@@ -162,6 +165,103 @@ def test_codex(load, tmp_path):
 def test_a_timeout_has_its_dialects_unit(one, key, name, timeout, expected):
     server = one({"url": URL, "timeout": timeout}, key, name)
     assert (server.connect_timeout, server.request_timeout) == expected
+    assert not server.warnings
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "timeout"),
+    [
+        ("mcpServers", ".mcp.json", 60),
+        ("mcpServers", ".gemini/settings.json", 60),
+        ("servers", "mcp.json", 60.0),
+        ("mcp", "opencode.json", 60),
+        ("mcp", "opencode.json", {"startup": 60}),
+    ],
+)
+def test_too_few_milliseconds_are_ignored_with_a_warning(one, key, name, timeout):
+    server = one({"url": URL, "timeout": timeout}, key, name)
+    assert (server.connect_timeout, server.request_timeout) == (None, None)
+    (warning,) = server.warnings
+    assert warning.endswith("for 60 seconds, write 60000")
+
+
+def test_clines_nested_transport_is_read_with_its_restrictions(one):
+    transport = {
+        "type": "streamableHttp",
+        "url": URL,
+        "headers": {"Authorization": "Bearer ${env:KEY}"},
+    }
+    server = one({"transport": transport, "disabled": True}, name="cline_mcp_settings.json")
+    assert server == ServerConfig(Http(URL, headers=BEARER), disabled=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "folder"),
+    [
+        ("demo/.mcp.json", "CLAUDE_PLUGIN_ROOT", "demo"),
+        ("plugin/.claude-plugin/plugin.json", "CLAUDE_PLUGIN_ROOT", "plugin"),
+        ("plugin/config/servers.json", "CLAUDE_PLUGIN_ROOT:-.", "plugin"),
+        ("demo/gemini-extension.json", "extensionPath", "demo"),
+        ("project/.roo/mcp.json", "workspaceFolder", "project"),
+        ("project/.kiro/settings/mcp.json", "workspaceFolder", "project"),
+    ],
+)
+def test_a_file_can_name_its_plugin_or_project(one, tmp_path, name, variable, folder):
+    write(tmp_path / "plugin/.claude-plugin/plugin.json", {"name": "demo"})
+    server = one({"command": "w", "args": [f"${{{variable}}}"]}, name=name)
+    assert server.target.args == (str(tmp_path / folder),)
+
+
+def test_a_file_outside_any_plugin_has_no_plugin_root(one):
+    assert "CLAUDE_PLUGIN_ROOT is not set" in one({"command": "${CLAUDE_PLUGIN_ROOT}/w"}).error
+
+
+@pytest.mark.parametrize(
+    "word", ["~", "~/s3cret", "--in=~/s3cret", "$HOME/s3cret", "%APPDATA%\\s3cret"]
+)
+def test_a_path_that_only_a_shell_would_expand_is_passed_with_a_warning(one, word):
+    server = one({"command": "w", "args": [word], "env": {"DATA": word}})
+    assert server.target == Stdio("w", [word], env={"DATA": word})
+    assert ["passed as typed" in warning for warning in server.warnings] == [True, True]
+    assert "s3cret" not in str(server.warnings)
+    assert not one({"command": "w", "args": ["pkg~=1.0", "~1.2", "a/~/b"]}).warnings
+
+
+def test_the_files_of_the_windows_store_cline_and_roo_are_found(tmp_path, home, monkeypatch):
+    monkeypatch.setenv("LOCALAPPDATA", str(local := tmp_path / "Local"))
+    paths = [
+        tmp_path / "project/.roo/mcp.json",
+        local
+        / "Packages/Claude_pzs8sxrjxfjjc/LocalCache/Roaming/Claude/claude_desktop_config.json",
+        home / ".cline/data/settings/cline_mcp_settings.json",
+    ]
+    for path in paths:
+        write(path, {"mcpServers": {}})
+    assert [path for path in find_configs(tmp_path / "project") if path in paths] == paths
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("config.yaml", "# mine\nmcpServers:\n  wiki:\n    url: s3cret\n", "looks like YAML"),
+        ("mcp.json", '[mcp_servers.wiki]\nurl = "s3cret"\n', "looks like TOML"),
+        ("config.toml", '{"mcpServers": {}}', "looks like JSON"),
+        ("config.toml", '[mcp_servers.a]\ncommand = "C:\\Users\\s3cret"', "single quotes"),
+        (".env", "KEY=s3cret\n", "NAME=VALUE lines"),
+        ("mcp.json", "<!DOCTYPE html>", "XML or HTML"),
+        ("mcp.json", "{\\rtf1\\ansi", "save it as plain text"),
+        ("mcp.json", '"mcpServers": {}', "put { and } around"),
+        ("mcp.json", "{'mcpServers': {}}", "double quotes"),
+        ("mcp.json", '{"mcpServers": {"a": {"disabled": True}}}', "write true, false and null"),
+        ("mcp.json", '{\n# mine\n"mcpServers": {}}', "begins with //"),
+        ("mcp.json", '{"command": "s3cret"}', "one bare entry"),
+        ("plugin.json", '{"mcpServers": "./s3cret.json"}', "if it names a file"),
+    ],
+)
+def test_a_file_of_another_kind_is_named_as_such(load, name, text, cause):
+    with pytest.raises(ConfigError, match=f"{name}.*{cause}") as caught:
+        load(text, name)
+    assert "s3cret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +270,14 @@ def test_a_timeout_has_its_dialects_unit(one, key, name, timeout, expected):
         (
             {"oauth": {"clientId": "me", "callbackPort": 81, "scopes": "a b"}},
             OAuthConfig(client_id="me", callback_port=81, scopes=["a", "b"]),
+        ),
+        (
+            {"oauth": {"audiences": ["a"], "issuer": URL, "token_params": {"k": "${KEY}"}}},
+            OAuthConfig(
+                issuer=URL,
+                authorization_params={"audience": "a"},
+                token_params={"audience": "a", "k": "s3cret"},
+            ),
         ),
         (
             {"auth": {"CLIENT_ID": "me", "CLIENT_SECRET": "${env:KEY}", "scopes": ["a"]}},
