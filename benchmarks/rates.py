@@ -41,7 +41,7 @@ def measure(transport: str, plan: Plan) -> list[Json]:
     absent = _NOT_OFFERED.get(transport, ())
     pairs = [(each, each) for each in variants(plan) if each.stack not in absent]
     works = [work for work in WORKS if work.transport == transport]
-    return _race(plan, pairs, works, brief=not works[0].target)
+    return race(plan, pairs, works, brief=not works[0].target)
 
 
 def measure_crossed(plan: Plan) -> list[Json]:
@@ -55,11 +55,11 @@ def measure_crossed(plan: Plan) -> list[Json]:
         pairs = [(OUR_VARIANT, server) for server in (OUR_VARIANT, *servers.values())]
         pairs += [(client, OUR_VARIANT) for client in others]
         works = [work for work in WORKS if work.transport == transport and work.size < MIB]
-        records += _race(plan, pairs, works, brief=True)
+        records += race(plan, pairs, works, brief=True)
     return records
 
 
-def _race(plan: Plan, pairs: Sequence[Pair], works: Sequence[Work], *, brief: bool) -> list[Json]:
+def race(plan: Plan, pairs: Sequence[Pair], works: Sequence[Work], *, brief: bool) -> list[Json]:
     rounds, seconds = (3, 0.3) if brief and not plan.quick else (plan.rounds, plan.seconds)
     records = []
     with ExitStack() as stack:

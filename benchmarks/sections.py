@@ -15,7 +15,7 @@ import attrs
 import psutil
 import trio
 
-from . import children, growth, rates, soak, startup, streams
+from . import children, doors, growth, rates, soak, startup, streams
 from .plan import Json, Plan
 
 _FORMAT = 1
@@ -31,6 +31,7 @@ TRANSPORTS = ("stdio", "http", "websocket", "in-process")
 COMPARE = {
     **{name: Section(partial(rates.measure, name), rates.render) for name in TRANSPORTS},
     "crossed": Section(rates.measure_crossed, rates.render_crossed),
+    "doors": Section(doors.measure, doors.render),
     "import": Section(startup.measure, startup.render),
 }
 SCALE = {

@@ -142,7 +142,7 @@ class Job(Generic[_T]):
         self.portal = group.portal
         #: Whoever waits for the job, and can run its callbacks; ``None`` once it has ended.
         self.caller = caller
-        self.result = Result[_T]()
+        self.result: Result[_T] = Result()
         self._group = group
         self._function = function
         self._context = contextvars.copy_context()
@@ -204,8 +204,9 @@ class Block(Generic[_T]):
         self._job: Job[None] | None = None
 
     def start(self) -> None:
-        self._job = job = Job(self.portal.jobs, self._hold)
+        job = Job(self.portal.jobs, self._hold)
         job.result.subscribe(lambda: self._end(job.result.outcome))
+        self._job = job  # only now, since `stop` relies on the line above
         job.start()
 
     def claim(self) -> None:
