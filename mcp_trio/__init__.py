@@ -20,7 +20,9 @@ from ._errors import (
     ProtocolError,
     RemoteError,
     RequestTimeoutError,
+    TaskCancelledError,
 )
+from ._extensions.tasks.handle import Task
 from ._host.config.discovery import find_configs
 from ._host.config.loading import load_config
 from ._host.config.variables import ConfigInput
@@ -75,6 +77,8 @@ __all__ = [
     "Stdio",
     "Subscription",
     "Target",
+    "Task",
+    "TaskCancelledError",
     "Tcp",
     "Unix",
     "WebSocket",

@@ -115,6 +115,10 @@ class RequestTimeoutError(McpError):
     """No reply came within ``request_timeout``. The request was aborted."""
 
 
+class TaskCancelledError(McpError):
+    """The task that we waited for was cancelled, by its server or by another caller."""
+
+
 class AuthError(McpError):
     """The server wants credentials, or refused those that it got."""
 

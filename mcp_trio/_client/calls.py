@@ -1,6 +1,6 @@
 """A client's pipeline: middleware, tool schemas, rounds of input, then deadline and retry."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -32,6 +32,8 @@ MAX_ROUNDS = 100
 MAX_PAGES = 100_000
 MAX_ITEMS = 1_000_000
 
+Send = Callable[[Session, str, Json, OnProgress | None, Mapping[str, str] | None], Awaitable[Json]]
+
 _LIST_METHODS = {m.listing.kind: name for name, m in methods.METHODS.items() if m.listing}
 
 
@@ -51,6 +53,8 @@ class CallOptions:
     on_progress: OnProgress | None = None
     #: Whether a typed method sent it. Then results are checked, and unusable tools left out.
     typed: bool = False
+    #: An extension's own last stage, in place of `Session.request`.
+    send: Send | None = None
 
 
 TYPED = CallOptions(typed=True)
@@ -96,7 +100,7 @@ class Caller:
         method, params, options = request.method, request.params, request._call
         if method == "tools/call" and type(name := params.get("name")) is str:
             return await self._call_tool(name, params, options)
-        result = await self._exchange_input(method, params, options.on_progress)
+        result = await self._exchange_input(method, params, options)
         if method == "tools/list":
             session = self.supervisor.session
             assert session is not None
@@ -117,24 +121,29 @@ class Caller:
             if options.typed or session is None or session.uses_headers:
                 with deadline:
                     tool = await self._look_up(name)
-        arguments, on_progress = params.get("arguments"), options.on_progress
+        arguments = params.get("arguments")
         try:
             headers = tool.headers_for(arguments)
-            result = await self._exchange_input(
-                "tools/call", params, on_progress, headers, deadline
-            )
+            result = await self._exchange_input("tools/call", params, options, headers, deadline)
         except RemoteError as error:
             assert self.supervisor.session is not None
             if error.code != HEADER_MISMATCH or not self.supervisor.session.uses_headers:
                 raise
             tool = await self._look_up(name, stale=tool)  # it was refused before it ran
             headers = tool.headers_for(arguments)
-            result = await self._exchange_input("tools/call", params, on_progress, headers)
+            result = await self._exchange_input("tools/call", params, options, headers)
         if options.typed and tool.problem_with(result):
-            tool = await self._look_up(name, stale=tool)  # the schema may have changed
+            await self.check_result(name, result, tool)
+        return result
+
+    async def check_result(self, name: str, result: Json, tool: KnownTool | None = None) -> None:
+        """Raise `ProtocolError` if a result does not fit the output schema of its tool."""
+        assert self.supervisor.session is not None
+        tool = tool or self.supervisor.session.tools.known.get(name, UNLISTED)
+        if tool.problem_with(result):
+            tool = await self._look_up(name, stale=tool)  # The schema may have changed.
             if problem := tool.problem_with(result):
                 raise ProtocolError(problem)
-        return result
 
     async def _look_up(self, name: str, stale: KnownTool | None = None) -> KnownTool:
         session = self.supervisor.live_session or await self.next_session()
@@ -144,7 +153,7 @@ class Caller:
         self,
         method: str,
         params: Json,
-        on_progress: OnProgress | None,
+        options: CallOptions,
         headers: Mapping[str, str] | None = None,
         deadline: Deadline | None = None,
     ) -> Json:
@@ -152,7 +161,7 @@ class Caller:
 
         ``deadline`` is the first round's, if the caller has used some of it in preparation.
         """
-        result = await self._send(method, params, on_progress, headers, deadline)
+        result = await self._send(method, params, options, headers, deadline)
         rounds = 1
         while result.get("resultType") == "input_required":
             if (rounds := rounds + 1) > MAX_ROUNDS:
@@ -161,7 +170,7 @@ class Caller:
             answers: Json = {}
             with self.supervisor.until_finished():  # after which the next round raises why
                 answers = await self._answer(wanted, rounds)
-            result = await self._send(method, params | answers, on_progress, headers)
+            result = await self._send(method, params | answers, options, headers)
         return result
 
     async def _answer(self, wanted: methods.InputRequiredResult, rounds: int) -> Json:
@@ -171,28 +180,32 @@ class Caller:
         if wanted.input_requests:
             params["inputResponses"] = responses = {}
             for key, asked in wanted.input_requests.items():
-                try:
-                    answer = await self.supervisor.options.answer(
-                        asked.method, asked.params or {}, revisions.STATELESS
-                    )
-                except RemoteError as error:  # this revision has no way to tell the server
-                    raise ProtocolError(f"could not answer the server: {error}") from error
-                responses[key] = answer
+                responses[key] = await self.answer(asked)
         elif params:
             await trio.sleep(methods.pause_before_round(rounds))
         else:
             raise ProtocolError("the server wants input, but does not say which")
         return params
 
+    async def answer(self, asked: methods.InputRequest) -> Json:
+        """Put one question to the application's callbacks."""
+        try:
+            return await self.supervisor.options.answer(
+                asked.method, asked.params or {}, revisions.STATELESS
+            )
+        except RemoteError as error:  # This revision has no way to tell the server.
+            raise ProtocolError(f"could not answer the server: {error}") from error
+
     async def _send(
         self,
         method: str,
         params: Json,
-        on_progress: OnProgress | None,
+        options: CallOptions,
         headers: Mapping[str, str] | None,
         deadline: Deadline | None = None,
     ) -> Json:
         supervisor = self.supervisor
+        send, on_progress = options.send, options.on_progress
         may_repeat = supervisor.options.reconnect is not None
         self.started += 1
         self.in_flight += 1
@@ -201,7 +214,10 @@ class Caller:
                 while True:
                     session = supervisor.live_session or await supervisor.wait_for_session()
                     try:
-                        result = await session.request(method, params, on_progress, headers)
+                        if send is None:
+                            result = await session.request(method, params, on_progress, headers)
+                        else:
+                            result = await send(session, method, params, on_progress, headers)
                     except ConnectionLostError as error:
                         await trio.lowlevel.checkpoint_if_cancelled()  # that may be the cause
                         if supervisor.closing:

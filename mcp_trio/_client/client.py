@@ -8,6 +8,8 @@ import trio
 
 from .. import types
 from .._errors import ConnectionLostError, check_callback, check_type
+from .._extensions.tasks.client import TaskClient
+from .._extensions.tasks.handle import Task
 from .._scopes.blocks import async_block
 from .._scopes.nurseries import open_scope
 from .._wire import methods
@@ -49,6 +51,14 @@ def _params(meta: Mapping[str, Any] | None, **fields: object) -> Json:
     return params
 
 
+def _tool_params(
+    name: str, arguments: Mapping[str, Any] | None, meta: Mapping[str, Any] | None
+) -> Json:
+    if not (type(arguments) is dict or arguments is None or isinstance(arguments, Mapping)):
+        raise TypeError(f"arguments is a mapping, not {type(arguments).__name__}")
+    return _params(meta, name=name, arguments=arguments or {})
+
+
 def _options(on_progress: OnProgress | None) -> CallOptions:
     if on_progress is None:
         return TYPED
@@ -69,6 +79,7 @@ class Client:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._caller = Caller(supervisor)
+        self._tasks = TaskClient(self._caller)
 
     def __repr__(self) -> str:
         return f"<mcp_trio.Client of {self._supervisor.target!r}>"
@@ -114,6 +125,9 @@ class Client:
 
         The tools are listed first if this one is not known yet, since its schemas are needed.
 
+        If the tool requires a task, or you have declared the tasks extension and the server makes
+        one, this follows the task to its end. Cancelling the call then cancels the task.
+
         Args:
             name: The tool's name.
             arguments: Its arguments, as JSON values.
@@ -122,13 +136,35 @@ class Client:
 
         Raises:
             ProtocolError: Structured content does not fit the tool's output schema.
+            TaskCancelledError: The call became a task, which somebody else cancelled.
             McpError: As for every request; see `Client`. A tool's own failure is ``is_error``.
         """
-        if not (type(arguments) is dict or arguments is None or isinstance(arguments, Mapping)):
-            raise TypeError(f"arguments is a mapping, not {type(arguments).__name__}")
-        params = _params(meta, name=name, arguments=arguments or {})
-        reply = await self._caller.request("tools/call", params, _options(on_progress))
+        params = _tool_params(name, arguments, meta)
+        reply = await self._tasks.call_tool(params, _options(on_progress))
         return complete(types.CallToolResult, reply, "tools/call")
+
+    async def start_task(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Task:
+        """Call a tool as a task, which goes on at the server after this client's block has ended.
+
+        The server decides. If it runs the tool as a plain call, this waits for that, and the handle
+        holds the result and has no id. Cancelling this cancels a task that has been made already.
+        It takes and raises what `call_tool` does.
+        """
+        task_id, result = await self._tasks.start(_tool_params(name, arguments, meta))
+        return Task(self._task_client, task_id, tool=name, result=result)
+
+    def task(self, task_id: str) -> Task:
+        """Return a handle to a task that was started earlier, by any client. Nothing is sent."""
+        return Task(self._task_client, task_id)
+
+    async def _task_client(self) -> TaskClient:
+        return self._tasks
 
     async def list_resources(self) -> list[types.Resource]:
         """Return the resources of every page."""
@@ -229,6 +265,7 @@ class Client:
         prompts_list_changed: bool = False,
         resources_list_changed: bool = False,
         resource_subscriptions: Iterable[str] = (),
+        task_ids: Iterable[str] = (),
     ) -> AsyncIterator[Subscription]:
         """Hear of changes, for as long as the block lasts.
 
@@ -241,6 +278,7 @@ class Client:
             prompts_list_changed: Get `types.PromptsListChanged`.
             resources_list_changed: Get `types.ResourcesListChanged`.
             resource_subscriptions: The URIs for which to get `types.ResourceUpdated`.
+            task_ids: The tasks for which to get a `types.TaskStatus` at each change.
 
         Raises:
             ValueError: Nothing is asked for.
@@ -248,11 +286,14 @@ class Client:
         """
         if isinstance(resource_subscriptions, str):
             raise TypeError("resource_subscriptions is a list of URIs, not one URI")
+        if isinstance(task_ids, str):
+            raise TypeError("task_ids is a list of ids, not one id")
         wanted = types.SubscriptionFilter(
             tools_list_changed=tools_list_changed or None,
             prompts_list_changed=prompts_list_changed or None,
             resources_list_changed=resources_list_changed or None,
             resource_subscriptions=list(resource_subscriptions) or None,
+            task_ids=list(task_ids) or None,
         )
         if not wanted.to_wire():
             raise ValueError("say what to listen for, as in listen(tools_list_changed=True)")

@@ -75,6 +75,7 @@ class HandshakeSession(Session):
         params: Json,
         on_progress: OnProgress | None = None,
         headers: Mapping[str, str] | None = None,
+        extension: str | None = None,
     ) -> Json:
         if self._renewing is not None:
             await self._renewing.wait()

@@ -48,6 +48,9 @@ def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> 
             return types.ResourceUpdated(
                 uri=read_tolerantly(types.ResourceUpdated, notification.params).uri
             )
+        elif notification.method == methods.TASK_CHANGED and wanted.task_ids:
+            status = read_tolerantly(types.TaskStatus, without_hop_keys(notification.params))
+            return status if status.task_id in wanted.task_ids else None
     return None
 
 
@@ -91,8 +94,10 @@ class Session:
         params: Json,
         on_progress: OnProgress | None = None,
         headers: Mapping[str, str] | None = None,
+        extension: str | None = None,
     ) -> Json:
-        request = self._build(method, params)
+        """``extension`` is declared for this request alone, where the revision allows that."""
+        request = self._build(method, params, extension)
         on_related = None if on_progress is None else _track_progress(request, on_progress)
         try:
             return await self.transport.exchange(request, on_related, headers)
@@ -119,8 +124,12 @@ class Session:
             problem = f"a middleware failed on {method}: {excerpt(repr(error))}"
             raise ProtocolError(problem) from error
 
-    def _build(self, method: str, params: Json) -> Request:
+    def _build(self, method: str, params: Json, extension: str | None) -> Request:
         meta = self._meta
+        if extension is not None and meta:
+            declared = meta[revisions.CLIENT_CAPABILITIES]
+            extensions = {extension: {}} | declared.get("extensions", {})
+            meta = meta | {revisions.CLIENT_CAPABILITIES: declared | {"extensions": extensions}}
         if "_meta" in params:
             given = meta_of(params)
             params = without_hop_keys(params)
@@ -150,7 +159,8 @@ class Session:
                 on_event(event)
 
         def send(method: str, params: Json) -> Awaitable[Json]:
-            return self.transport.exchange(self._build(method, params), on_related)
+            request = self._build(method, params, methods.TASKS if wanted.task_ids else None)
+            return self.transport.exchange(request, on_related)
 
         with trio.CancelScope() as ended_by_server:
             try:

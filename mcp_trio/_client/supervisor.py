@@ -4,6 +4,7 @@ import enum
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Literal
 
 import attrs
@@ -16,12 +17,16 @@ from .._scopes.deadlines import Deadline
 from .._scopes.nurseries import open_scope
 from .._transports.client.base import Transport
 from .._transports.client.opening import Reachable, fallback_for, is_local, open_transport
+from .cleanups import Cleanups
 from .inbox import Inbox
 from .negotiate import ProbeKilledServerError, negotiate
 from .options import Options, Reconnect, backoff
 from .session import Session
 
 CLOSED = "this client is closed: its block has ended, or its host has removed it"
+
+#: Seconds for which cleanups may hold a network connection open once the client is cancelled.
+_HURRIED_CLEANUP = 0.25
 
 
 class State(enum.Enum):
@@ -128,6 +133,7 @@ class Supervisor:
         self.failure: McpError | None = None
         #: Set once `run` has returned, and so holds nothing.
         self.finished = trio.Event()
+        self.cleanups = Cleanups(self._time_for_cleanups)
         self._state = State.NEW
         self._on_change = on_change
         self._attempts = 0
@@ -255,9 +261,18 @@ class Supervisor:
         self._move(event)
         if before is State.CONNECTED:
             assert self._transport is not None
-            self._transport.end(reason)
+            if event is Event.CLOSE:
+                self.cleanups.close(then=partial(self._transport.end, reason))
+            else:
+                self._transport.end(reason)
         elif before not in _LEAVING:
             self._wait.cancel()
+
+    def _time_for_cleanups(self) -> float:
+        """A child needs all of a hurried close's time, and its work ends with it anyway."""
+        if self._transport is not None:
+            self._transport.cancelled_at = trio.current_time()
+        return 0 if is_local(self.target) else _HURRIED_CLEANUP
 
     def _settle(self) -> None:
         """Wake the tasks in `wait_for_session`, since there is an outcome."""
@@ -273,7 +288,8 @@ class Supervisor:
         If ``restartable``, giving up is not the end: it then waits for `restart` or `close`.
         """
         try:
-            await (self._keep_available() if restartable else self._keep_connected())
+            async with self.cleanups.around_connection():
+                await (self._keep_available() if restartable else self._keep_connected())
         except BaseException:
             self._move(Event.CLOSE)
             raise

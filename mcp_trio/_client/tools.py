@@ -18,13 +18,16 @@ _MAX_KNOWN = 1_000_000
 
 
 class KnownTool:
-    """A listed tool's header annotations and output schema."""
+    """A listed tool's header annotations, output schema and support for tasks."""
 
     def __init__(self, tool: Json, *, uses_headers: bool) -> None:
         """Raise ValueError if the tool's header annotations make it unusable."""
         self._name: str = tool["name"]
         self._output_schema = schema if type(schema := tool.get("outputSchema")) is dict else None
         self._compiled: Schema | None = None
+        execution = tool.get("execution")
+        #: Whether it may or must run as a task. Only a list of 2025-11-25 says so.
+        self.task_support = execution.get("taskSupport") if type(execution) is dict else None
         self._headers = headers.param_headers(tool.get("inputSchema") or {}) if uses_headers else {}
 
     def headers_for(self, arguments: object) -> dict[str, str] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import trio
@@ -10,6 +11,8 @@ from .. import types
 from .._client.client import Client
 from .._client.session import OnProgress
 from .._errors import ConnectionLostError
+from .._extensions.tasks.client import TaskClient
+from .._extensions.tasks.handle import Task
 from .._scopes.blocks import async_block
 from .._text import excerpt
 from .._transports.client.opening import Target
@@ -177,6 +180,28 @@ class Host:
         managed, client, tool = await lookup.find(self._table, types.Tool, name)
         with self._using(managed):
             return await client.call_tool(tool, arguments, on_progress=on_progress, meta=meta)
+
+    async def start_task(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Task:
+        """Do as `Client.start_task`, for a tool's name in the catalogue. See `call_tool`."""
+        managed, client, tool = await lookup.find(self._table, types.Tool, name)
+        with self._using(managed):
+            task = await client.start_task(tool, arguments, meta=meta)
+        task.server, task._connect = managed.name, partial(self._task_client, managed.name)
+        return task
+
+    def task(self, task_id: str, *, server: str) -> Task:
+        """Return a handle to a task of that server. Its methods also raise what `client` does."""
+        self._table.check_open()
+        return Task(partial(self._task_client, server), task_id, server=server)
+
+    async def _task_client(self, server: str) -> TaskClient:
+        return (await self.client(server))._tasks
 
     async def get_prompt(
         self,

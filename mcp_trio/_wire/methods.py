@@ -11,6 +11,8 @@ from ..types._features import CacheableResult, Result
 from ..types._model import model
 
 LISTEN = "subscriptions/listen"
+#: The name of the tasks extension.
+TASKS = "io.modelcontextprotocol/tasks"
 
 
 @attrs.frozen
@@ -69,6 +71,10 @@ METHODS = {
     "prompts/get": Method(may_ask=True, named_by="name"),
     "resources/read": Method(read_only=True, may_ask=True, cacheable=True, named_by="uri"),
     "completion/complete": Method(read_only=True),
+    "tasks/get": Method(read_only=True, named_by="taskId"),
+    "tasks/update": Method(read_only=True, named_by="taskId"),
+    "tasks/cancel": Method(read_only=True, urgent=True, named_by="taskId"),
+    "tasks/result": Method(era="handshake", read_only=True),
 }
 _CUSTOM = Method(may_ask=True)
 
@@ -89,6 +95,7 @@ LIST_CHANGES: dict[str, tuple[str, type[types.Event]]] = {
     "notifications/resources/list_changed": ("resources_list_changed", types.ResourcesListChanged),
 }
 RESOURCE_UPDATED = "notifications/resources/updated"
+TASK_CHANGED = "notifications/tasks"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
 PROGRESS = "notifications/progress"

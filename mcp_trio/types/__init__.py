@@ -65,6 +65,7 @@ from ._peers import (
     ResourcesCapability,
     ServerCapabilities,
 )
+from ._tasks import TaskStatus
 
 __all__ = [
     "Annotations",
@@ -113,6 +114,7 @@ __all__ = [
     "SamplingMessage",
     "ServerCapabilities",
     "SubscriptionFilter",
+    "TaskStatus",
     "TextContent",
     "TextResourceContents",
     "Tool",

@@ -1,6 +1,7 @@
 """What a listener asks for, and the events that it gets."""
 
 from ._model import Model, model
+from ._tasks import TaskStatus
 
 
 @model
@@ -11,6 +12,7 @@ class SubscriptionFilter(Model):
     prompts_list_changed: bool | None = None
     resources_list_changed: bool | None = None
     resource_subscriptions: list[str] | None = None
+    task_ids: list[str] | None = None
 
 
 @model
@@ -41,5 +43,10 @@ class EventsMissed(Model):
 
 
 Event = (
-    ToolsListChanged | PromptsListChanged | ResourcesListChanged | ResourceUpdated | EventsMissed
+    ToolsListChanged
+    | PromptsListChanged
+    | ResourcesListChanged
+    | ResourceUpdated
+    | TaskStatus
+    | EventsMissed
 )

@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,8 @@ class Transport(abc.ABC):
     uses_headers = False
     #: Whether it can carry only the revisions that begin with a handshake.
     needs_handshake = False
+    #: When the client was cancelled, if cleanups have held this open since. Its close is shorter.
+    cancelled_at = math.inf
 
     def __init__(self) -> None:
         self.ended = trio.Event()

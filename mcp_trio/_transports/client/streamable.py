@@ -160,4 +160,5 @@ async def open_http(target: Http, settings: Settings) -> AsyncIterator[Transport
             transport.end("the client closed the connection")
             done = trio.Event()
             nursery.start_soon(transport.close, done)
-            await wait_for_close(done, NOTICE_TIMEOUT, _HURRIED_CLOSE)
+            used = max(0, trio.current_time() - transport.cancelled_at)
+            await wait_for_close(done, NOTICE_TIMEOUT, _HURRIED_CLOSE - used)

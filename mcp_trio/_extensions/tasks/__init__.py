@@ -1,0 +1,1 @@
+"""The tasks extension: tool calls that outlive their request."""
