@@ -31,7 +31,7 @@ def hint_for(
         case mcp_trio.ConnectError() if isinstance(target, mcp_trio.Stdio):
             return _for_a_child(error, target, server.source)
         case mcp_trio.ConnectError():
-            return _for_an_address(error, target)
+            return _for_an_address(error, target, server.source)
         case mcp_trio.ConnectionLostError():
             return "The request may have run. --trace shows what came before."
         case mcp_trio.RequestTimeoutError():
@@ -81,7 +81,7 @@ def _suffix(name: str) -> str:
     return "." + name.rpartition(".")[2]
 
 
-def _for_an_address(error: mcp_trio.ConnectError, target: object) -> str:
+def _for_an_address(error: mcp_trio.ConnectError, target: object, source: object) -> str:
     causes = list(_causes(error))
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         return "To trust a private certificate authority, set SSL_CERT_FILE to its certificate."
@@ -90,7 +90,14 @@ def _for_an_address(error: mcp_trio.ConnectError, target: object) -> str:
     if isinstance(target, WebTarget) and _was_answered(error):
         if isinstance(target, mcp_trio.WebSocket) and "HTTP 405" in str(error):
             return "If this is no WebSocket server, begin the URL with http:// or https://."
-        if not urlsplit(target.url).path.rstrip("/").endswith(("/mcp", "/sse")):
+        status = next((c.status for c in causes if isinstance(c, mcp_trio.HttpStatusError)), 0)
+        if 300 <= status < 400:
+            return (
+                f"Give the server's present address {f'in {source}' if source else 'with --url'}."
+            )
+        usual_path = urlsplit(target.url).path.rstrip("/").endswith(("/mcp", "/sse"))
+        # The path is not to blame for a gateway's failure, and the error may have named it already.
+        if not (usual_path or status >= 500 or status == 407 or "/mcp," in str(error)):
             return "Check the URL's path: most servers answer at /mcp, and older ones at /sse."
         return "Something answers at this address. --trace shows what it sent."
     return "Check the address, and that the server is running."

@@ -28,6 +28,8 @@ from .routes import origin_of
 FETCHER = "mcp_trio.fetcher"
 BACKGROUND = "mcp_trio.background"  # nobody waits for it, so it must trouble no person
 AUTH_REQUEST = "mcp_trio.auth_request"  # "guarded", or "trusted" if the user chose its URL
+#: A key of ``httpx.Response.extensions``: the `Route` that the reply came by.
+ROUTE = "mcp_trio.route"
 
 AUTH_REQUEST_TIMEOUT = 30
 MAX_AUTH_REPLY_SIZE = 1024 * 1024
@@ -117,7 +119,9 @@ class AuthFetcher:
                     fresh=True,
                 ) as reply:
                     body = b"" if reply.is_event_stream else await reply.buffer(MAX_AUTH_REPLY_SIZE)
-                return reply.as_httpx(request, body)
+                response = reply.as_httpx(request, body)
+                response.extensions[ROUTE] = reply.route
+                return response
         except (OSError, UnicodeError) as error:
             raise NotTheServersFaultError(f"could not reach {where}: {describe(error)}") from error
         except ConnectionLostError as error:

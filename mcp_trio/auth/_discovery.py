@@ -11,7 +11,7 @@ from . import _urls
 from ._challenge import Challenge, scope_list
 from ._grant import Grant
 from ._quirks import Quirks, fits_alias, spellings
-from ._requests import AuthRequests, Json, json_of, list_in, text_in
+from ._requests import AuthRequests, Json, describe_status, json_of, list_in, text_in
 from ._steps import Steps
 
 
@@ -99,7 +99,12 @@ def discover(
     server = requests.server
     places = [challenge.resource_metadata] if challenge.resource_metadata else []
     places += _well_known(server, "oauth-protected-resource", at_root_too=True)
-    found = yield from _first(requests.trusting(False), places, "resource metadata", "resource")
+    try:
+        found = yield from _first(requests.trusting(False), places, "resource metadata", "resource")
+    except AuthError as error:
+        if not challenge.summary:
+            raise
+        raise AuthError(f"{challenge.summary} (in looking for a login: {error})") from error
     resource = overrides.resource or (found["resource"] if found else _urls.canonical(server))
     if not (overrides.resource or _urls.covers(resource, server)):
         option = spellings("resource", "--resource", '"resource"')
@@ -217,7 +222,7 @@ def _first(
         if response.is_success and text_in(document := json_of(response), field):
             return document
         if response.is_server_error or response.status_code == 429:
-            outage = f"could not get {_urls.shown(place)}: HTTP {response.status_code}"
+            outage = f"could not get {_urls.shown(place)}: {describe_status(response)}"
     if outage:
         raise AuthError(outage)
     return None

@@ -24,7 +24,7 @@ from ._grant import Grant, Registration
 from ._quirks import Quirks, spellings, with_params
 from ._redirect import OnLogin, RedirectListener, check_redirect_uri, code_in
 from ._registration import register
-from ._requests import AuthRequests, run_auth_requests
+from ._requests import AuthRequests, describe_status, run_auth_requests
 from ._steps import Steps
 from ._store import FileStore, MemoryStore
 from ._tokens import GrantRefusedError, auth_method, request_tokens, revoke
@@ -177,7 +177,10 @@ class OAuth(BearerAuth):
             authority = yield from self._discover(attempt, challenge)
             if authority.guessed and response.status_code != 401:
                 where = _urls.shown(request.url)
-                raise AuthError(f"{where} asks for no login, and publishes no OAuth metadata")
+                raise AuthError(
+                    f"{where} asks for no login, and publishes no OAuth metadata;"
+                    f" it answered with {describe_status(response)}"
+                )
             yield from self._new_grant(attempt, authority, challenge, earlier)
 
     def _log_out(self, request: httpx.Request, removed: list[Grant]) -> Steps[None]:

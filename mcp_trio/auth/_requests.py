@@ -16,6 +16,7 @@ from .._http.auth_fetcher import (
     BACKGROUND,
     FETCHER,
     MAX_AUTH_REPLY_SIZE,
+    ROUTE,
     AuthFetcher,
 )
 from .._http.client import HttpClient
@@ -152,4 +153,15 @@ def describe_error(fields: Json, secrets: Iterable[str | None] = ()) -> str:
 
 
 def describe_failure(response: httpx.Response, secrets: Iterable[str | None] = ()) -> str:
-    return describe_error(fields_of(response), secrets) or f"HTTP {response.status_code}"
+    return describe_error(fields_of(response), secrets) or describe_status(response)
+
+
+def describe_status(response: httpx.Response) -> str:
+    """Name a reply's status, and the redirect or the proxy that may explain it."""
+    text, url = f"HTTP {response.status_code}", response.request.url
+    if response.has_redirect_location:
+        with suppress(httpx.InvalidURL, ValueError):
+            text += f", a redirect to {_urls.shown(url.join(response.headers['location']))}"
+    elif response.is_error and (route := response.extensions.get(ROUTE)) and route.proxy:
+        text += f" by way of {route.proxy}; {route.proxy_advice(response.status_code)}"
+    return text

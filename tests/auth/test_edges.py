@@ -122,3 +122,24 @@ async def test_a_folder_out_of_reach_matters_only_once_a_token_is_wanted(site, s
         async with site.open(auth):
             pass
     assert not site.browser.visits
+
+
+async def test_a_login_at_a_moved_url_names_the_new_one(site):
+    moved = {"location": "https://notes.example/mcp?key=s3cret"}
+    site.scripts["ping"] = lambda exchange: exchange.respond(301, b"", moved)
+    with pytest.raises(AuthError, match=r"HTTP 301, a redirect to https://notes.example/mcp$"):
+        await site.oauth().login(site.server.url)
+
+
+async def test_a_proxys_failure_is_not_blamed_on_the_server(site, new_issuer):
+    proxy = await new_issuer()
+    proxy.decide = lambda _: (502,)
+    with pytest.raises(AuthError, match=f"HTTP 502 by way of the proxy {proxy.url}; to go without"):
+        await site.oauth().login(site.server.target(proxy=proxy.url))
+
+
+async def test_failed_discovery_does_not_hide_the_servers_own_answer(site):
+    site.scripts["GET"] = lambda exchange: exchange.respond(503)
+    with pytest.raises(AuthError, match=r"^HTTP 401: .*refused.*could not get .*HTTP 503"):
+        async with site.open():
+            pass

@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 from click.testing import CliRunner
 
+import mcp_trio
 from mcp_trio._cli import cli
+from mcp_trio._cli.hints import hint_for
 from tests.cli import server
 
 
@@ -98,3 +100,12 @@ def test_a_tcp_server_is_reached_at_a_chosen_revision():
         result = invoke("info", "--url", f"tcp://{address}", "--protocol", "2025-11-25", "--trace")
     assert "quick" in result.stdout
     assert "server/discover" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "hint"), [(301, "present address with --url"), (502, "--trace"), (405, "URL's path")]
+)
+def test_the_hint_fits_the_status(status, hint):
+    error = mcp_trio.ConnectError("could not connect")
+    error.__cause__ = mcp_trio.HttpStatusError(f"HTTP {status}", status)
+    assert hint in hint_for(error, mcp_trio.ServerConfig("http://127.0.0.1:1/api"), None)
