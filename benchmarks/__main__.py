@@ -11,6 +11,7 @@ from pathlib import Path
 from . import report, sections
 from .plan import ROOT, Plan
 from .stacks import OURS, TITLES, version_of
+from .tables import verdict_table
 
 GROUPS = {"all": sections.SECTIONS, "compare": sections.COMPARE, "scale": sections.SCALE}
 
@@ -53,6 +54,7 @@ def main() -> None:
     except (LookupError, ValueError) as error:
         sys.exit(str(error))
     prepare_environment()
+    verdicts = []
     for name in filter(sections.SECTIONS.__contains__, wanted):
         # In a new process, since memory freed by an earlier section would hide growth.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -61,6 +63,9 @@ def main() -> None:
         print(
             f"## {name} ({result['seconds']:.0f} s)\n\n{report.render(name, result)}\n", flush=True
         )
+        verdicts += sections.SECTIONS[name].judge(result["data"])
+    if verdicts:
+        print(f"## Our targets\n\n{verdict_table(verdicts)}\n", flush=True)
     if "report" in wanted:
         try:
             report.rewrite(arguments.page, sections.load(arguments.results))

@@ -1,4 +1,4 @@
-"""The rates as an SVG bar chart: a panel for each work that has a target."""
+"""The rates as an SVG bar chart: a panel for each work over stdio or HTTP."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,7 @@ from .rates import WORKS, Work, fastest, rate
 from .stacks import OURS, TITLES
 from .tables import number
 
-_WIDTH, _LEFT, _LONGEST, _ROW = 720, 130, 500, 20
+_WIDTH, _LEFT, _LONGEST, _ROW = 760, 170, 500, 20
 
 
 def draw(records: Sequence[Json], *, provisional: bool) -> str:
@@ -15,7 +15,7 @@ def draw(records: Sequence[Json], *, provisional: bool) -> str:
     heading += " (provisional)" * provisional
     shapes, top = [f'<text x="12" y="22">{heading}</text>'], 52
     for work in WORKS:
-        if work.target and (best := fastest(records, work)):
+        if work.transport in ("stdio", "http") and (best := fastest(records, work)):
             shapes += _panel(work, [best[s, s] for s in TITLES if (s, s) in best], top)
             top += _ROW * len(best) + 32
     return "\n".join(

@@ -1,6 +1,7 @@
 """What it costs to start a child under the keeper, and to close it."""
 
 import subprocess
+from collections.abc import Iterator
 from statistics import median
 from time import perf_counter
 
@@ -12,9 +13,14 @@ from mcp_trio._os.process import open_child
 
 from .plan import Json, Plan
 from .stacks import CANNED_SERVER
-from .tables import number, spread, table, verdict
+from .tables import Verdict, at_most, number, spread, table
 
 _WATCH = 0.5  # seconds in which to count wake-ups
+_TIMES = (("Spawn, ms", "spawn", 25), ("Close, ms", "close", 20))
+_WAKEUPS = (
+    (f"Wake-ups in {_WATCH} s while idle", "idle_wakeups"),
+    (f"Wake-ups in {_WATCH} s while a child exits slowly", "closing_wakeups"),
+)
 
 
 async def measure(plan: Plan) -> Json:
@@ -81,14 +87,19 @@ async def _count_wakeups() -> Json:
     return counts
 
 
+def _added(data: Json, key: str) -> float:
+    return median(data[f"kept_{key}"]) - median(data[f"plain_{key}"])
+
+
 def render(data: Json) -> str:
-    rows = []
-    for name, key, limit in (("Spawn, ms", "spawn", 25), ("Close, ms", "close", 20)):
-        plain, kept = data[f"plain_{key}"], data[f"kept_{key}"]
-        added = median(kept) - median(plain)
-        target = verdict(f"At most {limit}", added <= limit)
-        rows.append([name, spread(plain), spread(kept), number(added), target])
-    for name, key in (("idle", "idle_wakeups"), ("a child exits slowly", "closing_wakeups")):
-        label = f"Wake-ups in {_WATCH} s while {name}"
-        rows.append([label, "", str(data[key]), "", verdict("No polling", data[key] <= 1)])
-    return table(["", "`subprocess`", "mcp-trio", "Added", "Target"], rows)
+    rows = [
+        [name, spread(data[f"plain_{key}"]), spread(data[f"kept_{key}"]), number(_added(data, key))]
+        for name, key, _ in _TIMES
+    ]
+    rows += [[name, "", str(data[key]), ""] for name, key in _WAKEUPS]
+    return table(["", "`subprocess`", "mcp-trio", "Added"], rows)
+
+
+def judge(data: Json) -> Iterator[Verdict]:
+    yield from (at_most(f"{name}, added", _added(data, key), most) for name, key, most in _TIMES)
+    yield from (at_most(name, data[key], 1) for name, key in _WAKEUPS)

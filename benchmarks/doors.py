@@ -1,13 +1,13 @@
 """Calls a second through `mcp_trio.sync` and `mcp_trio.aio`, beside Trio and the Python SDK."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from .plan import Json, Plan
-from .rates import Work, race, rate
+from .rates import FIGURES, Work, figures, race, rate
 from .stacks import OUR_VARIANT, OURS, SDK, python, variants
-from .tables import ABSENT, number, spread, table, title, verdict
+from .tables import ABSENT, Verdict, at_least, table, title
 
 DOORS = ("sync", "aio")
 TARGET = 4  # times the Python SDK's rate
@@ -20,17 +20,27 @@ def measure(plan: Plan) -> list[Json]:
     return race(plan, [(each, each) for each in clients], [_WORK], brief=False)
 
 
+def _fastest_sdk(records: Sequence[Json]) -> Json | None:
+    return max((each for each in records if each["client"] == SDK), key=rate, default=None)
+
+
 def render(records: Sequence[Json]) -> str:
-    sdk = max((each for each in records if each["client"] == SDK), key=rate, default=None)
-    rows = []
-    for record in (each for each in records if each["client"] == OURS or each is sdk):
-        against = ABSENT
-        if sdk is not None:
-            ratio = rate(record) / rate(sdk)
-            against = f"{ratio:.2f}"
-            if record["variant"] in DOORS:
-                against += f"; {verdict(f'target {TARGET}', ratio >= TARGET)}"
-        latency = [number(record["p50"]), number(record["p99"])]
-        client = title(record["client"], record["variant"])
-        rows.append([client, spread(record["rates"]), *latency, against])
-    return table(["Client", "Calls/s", "p50, ms", "p99, ms", "Times the Python SDK"], rows)
+    sdk = _fastest_sdk(records)
+    rows = [
+        [
+            title(each["client"], each["variant"]),
+            *figures(each),
+            f"{rate(each) / rate(sdk):.2f}" if sdk else ABSENT,
+        ]
+        for each in records
+        if each["client"] == OURS or each is sdk
+    ]
+    return table(["Client", *FIGURES, "Times the Python SDK"], rows)
+
+
+def judge(records: Sequence[Json]) -> Iterator[Verdict]:
+    sdk = _fastest_sdk(records)
+    for each in records:
+        if sdk and each["variant"] in DOORS:
+            name = f"mcp_trio.{each['variant']}: its rate over that of the Python SDK"
+            yield at_least(name, rate(each) / rate(sdk), TARGET)

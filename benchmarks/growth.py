@@ -1,6 +1,6 @@
 """How time and memory grow with the size of a message and with the number of tools."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import median
 
@@ -8,14 +8,14 @@ from .plan import MIB, Json, Plan, alternate
 from .programs import connect, peak_memory
 from .stacks import OUR_VARIANT
 from .steering import SCALE_SERVER
-from .tables import spread, table, verdict
+from .tables import Verdict, at_most, spread, table
 
 _LINEAR = 1.5  # the most that the cost of a unit may grow; a quadratic cost grows 10 times
 
 
 def measure_sizes(plan: Plan) -> Json:
     figures: Json = {}
-    sizes = plan.pick([3, 10, 30], quick=[3, 30])
+    sizes = [3, 30]
     for transport, name in (("stdio", "stdio"), ("http", "HTTP"), ("websocket", "WebSocket")):
         found = _at_each(sizes, partial(_echo, transport), plan)
         figures |= {f"{name}: {figure}": samples for figure, samples in found.items()}
@@ -23,7 +23,7 @@ def measure_sizes(plan: Plan) -> Json:
 
 
 def measure_tools(plan: Plan) -> Json:
-    counts = plan.pick([1_000, 3_000, 10_000], quick=[1_000, 10_000])
+    counts = [1_000, 10_000]
     return {"unit": "tools", "steps": counts, "figures": _at_each(counts, _list, plan)}
 
 
@@ -59,12 +59,21 @@ def _list(count: int) -> Json:
         return {name: run["seconds"] * 1000 for name, run in times.items()} | growth()
 
 
+def _growth(steps: Sequence[int], samples: Sequence[Sequence[float]]) -> float:
+    first, last = median(samples[0]) / steps[0], median(samples[-1]) / steps[-1]
+    return last / first if first else float("inf")
+
+
 def render(data: Json) -> str:
-    steps, rows = data["steps"], []
-    for name, samples in data["figures"].items():
-        first, last = median(samples[0]) / steps[0], median(samples[-1]) / steps[-1]
-        ratio = last / first if first else float("inf")
-        target = verdict(f"at most {_LINEAR}", ratio <= _LINEAR)
-        rows.append([name, *map(spread, samples), f"{ratio:.2f}; {target}"])
-    head = [f"{step:,} {data['unit']}" for step in steps]
+    rows = [
+        [name, *map(spread, samples), f"{_growth(data['steps'], samples):.2f}"]
+        for name, samples in data["figures"].items()
+    ]
+    head = [f"{step:,} {data['unit']}" for step in data["steps"]]
     return table(["", *head, "Cost of a unit, last over first"], rows)
+
+
+def judge(data: Json) -> Iterator[Verdict]:
+    for name, samples in data["figures"].items():
+        growth = _growth(data["steps"], samples)
+        yield at_most(f"{name}: cost of a unit ({data['unit']}), last over first", growth, _LINEAR)

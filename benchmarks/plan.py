@@ -15,6 +15,8 @@ MIB = 2**20
 
 @attrs.frozen(kw_only=True)
 class Plan:
+    """The choices of one run: how thorough it is, and which stacks take part."""
+
     quick: bool
     stacks: tuple[str, ...]
 
@@ -27,7 +29,7 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return self.pick(0.5, quick=0.15)
+        return self.pick(0.4, quick=0.15)
 
 
 def alternate(items: Sequence[_T], rounds: int) -> Iterator[_T]:

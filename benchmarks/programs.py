@@ -16,11 +16,13 @@ import psutil
 
 from .plan import MIB, ROOT, Json
 
-PATIENCE = 120  # seconds, for any one step
+TIMEOUT = 120  # seconds, for any one step
 _SCHEMES = {"http": "http", "websocket": "ws"}
 
 
 class Program:
+    """A running client or server. A client answers each line of JSON with another."""
+
     def __init__(self, command: Sequence[str], process: subprocess.Popen, log: IO[bytes]) -> None:
         self.pid = process.pid
         self._command = command
@@ -28,7 +30,7 @@ class Program:
         self._log = log
 
     def hear(self) -> Json:
-        if not select.select([self._process.stdout], [], [], PATIENCE)[0]:
+        if not select.select([self._process.stdout], [], [], TIMEOUT)[0]:
             raise self._failure("did not answer")
         if not (line := self._process.stdout.readline()):
             raise self._failure("ended")
@@ -41,7 +43,7 @@ class Program:
         return self.hear()
 
     def wait_for_port(self, port: int) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
                 return
@@ -73,6 +75,15 @@ def start(command: Sequence[str], *, stdout: int = subprocess.PIPE) -> Iterator[
 
 
 @contextmanager
+def listening(server_command: Sequence[str], transport: str) -> Iterator[tuple[str, int]]:
+    """Yield the URL of a server on loopback, and the id of its process."""
+    port = _free_port()
+    with start([*server_command, transport, str(port)], stdout=subprocess.DEVNULL) as server:
+        server.wait_for_port(port)
+        yield f"{_SCHEMES[transport]}://127.0.0.1:{port}/mcp", server.pid
+
+
+@contextmanager
 def connect(
     client_command: Sequence[str], server_command: Sequence[str], transport: str
 ) -> Iterator[tuple[Program, int]]:
@@ -81,12 +92,8 @@ def connect(
         client = stack.enter_context(start(client_command))
         client.hear()
         if transport in _SCHEMES:
-            port = _free_port()
-            command = [*server_command, transport, str(port)]
-            server = stack.enter_context(start(command, stdout=subprocess.DEVNULL))
-            server.wait_for_port(port)
-            client.ask(url=f"{_SCHEMES[transport]}://127.0.0.1:{port}/mcp")
-            server_pid = server.pid
+            url, server_pid = stack.enter_context(listening(server_command, transport))
+            client.ask(url=url)
         elif transport == "stdio":
             client.ask(command=[*server_command, transport])
             server_pid = descendants(client.pid)[-1].pid
@@ -100,6 +107,11 @@ def connect(
 
 def descendants(pid: int) -> list[psutil.Process]:
     return psutil.Process(pid).children(recursive=True)
+
+
+def cpu_time(pid: int) -> float:
+    """Seconds of CPU so far, in all threads, by a clock far finer than that of ``/proc``."""
+    return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives on Linux
 
 
 def memory(pid: int) -> float:

@@ -3,17 +3,23 @@
 import re
 from pathlib import Path
 
-from . import chart, rates
+from . import chart, rates, structured
 from .plan import Json
 from .sections import SECTIONS, TRANSPORTS
 
 _PART = re.compile(r"(<!-- begin (?P<name>[\w-]+) -->\n).*?(<!-- end (?P=name) -->)", re.DOTALL)
-_PROVISIONAL = "Provisional: these figures come from a `--quick` run."
+
+
+def _caveat(*results: Json) -> str:
+    if any(result["quick"] for result in results):
+        return "Provisional: these figures come from a `--quick` run.\n\n"
+    if any(result["busy"] for result in results):
+        return "Provisional: other programs were using the machine.\n\n"
+    return ""
 
 
 def render(name: str, result: Json) -> str:
-    text = SECTIONS[name].render(result["data"])
-    return f"{_PROVISIONAL}\n\n{text}" if result["quick"] else text
+    return _caveat(result) + SECTIONS[name].render(result["data"])
 
 
 def rewrite(page: Path, results: Json) -> None:
@@ -21,9 +27,11 @@ def rewrite(page: Path, results: Json) -> None:
     if missing := [name for name in SECTIONS if name not in results]:
         raise ValueError(f"no results yet for: {' '.join(missing)}")
     records = [record for name in TRANSPORTS for record in results[name]["data"]]
-    quick = any(results[name]["quick"] for name in TRANSPORTS)
+    caveat = _caveat(*(results[name] for name in TRANSPORTS))
     parts = {name: render(name, results[name]) for name in SECTIONS}
-    parts["losses"] = f"{_PROVISIONAL}\n\n" * quick + rates.render_losses(records)
+    parts["losses"] = caveat + rates.render_losses(
+        records + results["structured"]["data"], [*rates.WORKS, *structured.WORKS]
+    )
     facts = [result["machine"] for result in results.values()]
     facts += [version for result in results.values() for version in result["versions"]]
     parts["machine"] = "\n".join(f"- {fact}" for fact in dict.fromkeys(facts))
@@ -33,4 +41,4 @@ def rewrite(page: Path, results: Json) -> None:
         raise ValueError(f"{page} has no markers for: {' '.join(sorted(unmarked))}")
     text = _PART.sub(lambda part: f"{part[1]}\n{parts[part['name']]}\n\n{part[3]}", text)
     page.write_text(text, "utf-8")
-    page.with_suffix(".svg").write_text(chart.draw(records, provisional=quick), "utf-8")
+    page.with_suffix(".svg").write_text(chart.draw(records, provisional=bool(caveat)), "utf-8")

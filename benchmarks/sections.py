@@ -6,7 +6,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,40 +15,62 @@ import attrs
 import psutil
 import trio
 
-from . import children, doors, growth, rates, soak, startup, streams
+from . import (
+    children,
+    commands,
+    doors,
+    growth,
+    middleware,
+    rates,
+    soak,
+    startup,
+    streams,
+    structured,
+    wrk,
+)
 from .plan import Json, Plan
+from .tables import Verdict
 
-_FORMAT = 1
+_FORMAT = 2
+_BUSY = 40  # percent of the CPU that other programs use, beyond which figures are provisional
 
 
 @attrs.frozen
 class Section:
+    """One measurement, with the ways to show its figures and to hold them against our targets."""
+
     measure: Callable[[Plan], Any]
     render: Callable[[Any], str]
+    judge: Callable[[Any], Iterable[Verdict]] = lambda _: ()
 
 
 TRANSPORTS = ("stdio", "http", "websocket", "in-process")
 COMPARE = {
-    **{name: Section(partial(rates.measure, name), rates.render) for name in TRANSPORTS},
+    **{n: Section(partial(rates.measure, n), rates.render, rates.judge) for n in TRANSPORTS},
+    "structured": Section(structured.measure, structured.render),
+    "wrk": Section(wrk.measure, wrk.render),
+    "middleware": Section(middleware.measure, middleware.render),
     "crossed": Section(rates.measure_crossed, rates.render_crossed),
-    "doors": Section(doors.measure, doors.render),
-    "import": Section(startup.measure, startup.render),
+    "doors": Section(doors.measure, doors.render, doors.judge),
+    "import": Section(startup.measure, startup.render, startup.judge),
+    "commands": Section(commands.measure, commands.render, commands.judge),
 }
 SCALE = {
-    "children": Section(children.measure, children.render),
-    "streams": Section(streams.measure, streams.render),
-    "sizes": Section(growth.measure_sizes, growth.render),
-    "tools": Section(growth.measure_tools, growth.render),
-    "soak": Section(soak.measure, soak.render),
+    "children": Section(children.measure, children.render, children.judge),
+    "streams": Section(streams.measure, streams.render, streams.judge),
+    "sizes": Section(growth.measure_sizes, growth.render, growth.judge),
+    "tools": Section(growth.measure_tools, growth.render, growth.judge),
+    "soak": Section(soak.measure, soak.render, soak.judge),
 }
 SECTIONS = COMPARE | SCALE
 
 
 def run(name: str, plan: Plan) -> Json:
+    busy = psutil.cpu_percent(0.2) > _BUSY
     measure, began = SECTIONS[name].measure, time.monotonic()
     data = trio.run(measure, plan) if inspect.iscoroutinefunction(measure) else measure(plan)
-    seconds = time.monotonic() - began
-    return {"quick": plan.quick, "machine": _machine(), "seconds": seconds, "data": data}
+    facts = {"quick": plan.quick, "busy": busy, "machine": _machine()}
+    return facts | {"seconds": time.monotonic() - began, "data": data}
 
 
 def _machine() -> str:
@@ -65,7 +87,7 @@ def load(path: Path) -> Json:
         return {}
     stored = json.loads(path.read_text("utf-8"))
     if stored.get("version") != _FORMAT:
-        raise ValueError(f"{path} is not a results file of version {_FORMAT}")
+        raise ValueError(f"{path} is not a results file of version {_FORMAT}; delete it")
     return stored["sections"]
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -15,7 +15,7 @@ from .plan import Json, Plan
 from .programs import memory
 from .stacks import CANNED_SERVER
 from .steering import SteeredServer, echo, open_steered_server, own_holdings
-from .tables import number, table, verdict
+from .tables import Verdict, at_most, number, table
 
 _LAPS = 20
 _WARM_LAPS = 5
@@ -26,6 +26,8 @@ _SPAWNS = 1_000
 
 
 class _Soak:
+    """The load of one lap, and a count of what all laps have done."""
+
     def __init__(self, server: SteeredServer, share: float) -> None:
         self.done: Counter[str] = Counter()
         self._server = server
@@ -87,16 +89,22 @@ async def measure(plan: Plan) -> Json:
 def render(data: Json) -> str:
     rows = []
     for name, side in data["sides"].items():
-        for key, before in side["before"].items():
-            after = side["after"][key]
-            rows.append(
-                [f"{name} {key}", str(before), str(after), verdict("Equal", before == after)]
-            )
+        rows += [
+            [f"{name} {key}", str(n), str(side["after"][key])] for key, n in side["before"].items()
+        ]
         warm, end = side["memory"][_WARM_LAPS - 1], side["memory"][-1]
-        target = verdict(f"At most {_FLAT} more", end - warm <= _FLAT)
-        rows.append([f"{name} memory after warm-up, MiB", f"{warm:.1f}", f"{end:.1f}", target])
+        rows.append([f"{name} memory after warm-up, MiB", f"{warm:.1f}", f"{end:.1f}"])
     return (
         f"{data['calls']:,} calls, {data['cancelled']:,} of them cancelled, "
         f"{data['connections']:,} connections and {data['spawns']:,} spawns took "
-        f"{number(data['seconds'])} s.\n\n{table(['', 'Start', 'End', 'Target'], rows)}"
+        f"{number(data['seconds'])} s.\n\n{table(['', 'Start', 'End'], rows)}"
     )
+
+
+def judge(data: Json) -> Iterator[Verdict]:
+    for name, side in data["sides"].items():
+        for key, before in side["before"].items():
+            after = side["after"][key]
+            yield Verdict(f"Soak: {name.lower()} {key}", str(after), str(before), before == after)
+        growth = side["memory"][-1] - side["memory"][_WARM_LAPS - 1]
+        yield at_most(f"Soak: growth of the {name.lower()}'s memory, MiB", growth, _FLAT)

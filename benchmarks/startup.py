@@ -1,12 +1,13 @@
 """Time and memory from the start of a client's process."""
 
+from collections.abc import Iterator
 from statistics import median
 from time import perf_counter
 
 from .plan import Json, Plan, alternate
 from .programs import memory, start
 from .stacks import CANNED_SERVER, OURS, SDK, TITLES, Variant, variants
-from .tables import ABSENT, spread, table, verdict
+from .tables import ABSENT, Verdict, at_most, spread, table
 
 _FIGURES = {
     "import_time": ("Ready to connect, ms", 0.4),
@@ -18,7 +19,7 @@ _FIGURES = {
 
 def measure(plan: Plan) -> list[Json]:
     runs: dict[Variant, list[Json]] = {variant: [] for variant in variants(plan)}
-    for variant in alternate(list(runs), plan.rounds):
+    for variant in alternate(list(runs), plan.pick(3, quick=1)):
         runs[variant].append(_start_once(variant))
     return [
         {"stack": variant.stack, **{key: [run[key] for run in each] for key in _FIGURES}}
@@ -38,19 +39,27 @@ def _start_once(variant: Variant) -> Json:
         }
 
 
+def _best(records: list[Json], key: str) -> dict[str, list[float]]:
+    """For each stack, the samples of its best variant."""
+    return {
+        stack: min((each[key] for each in records if each["stack"] == stack), key=median)
+        for stack in dict.fromkeys(record["stack"] for record in records)
+    }
+
+
+def _over_sdk(best: dict[str, list[float]]) -> float | None:
+    return median(best[OURS]) / median(best[SDK]) if OURS in best and SDK in best else None
+
+
 def render(records: list[Json]) -> str:
-    stacks = dict.fromkeys(record["stack"] for record in records)
     rows = []
+    for key, (name, _) in _FIGURES.items():
+        ratio = _over_sdk(best := _best(records, key))
+        rows.append([name, *map(spread, best.values()), f"{ratio:.2f}" if ratio else ABSENT])
+    return table(["", *(TITLES[stack] for stack in best), "Ours over the Python SDK's"], rows)
+
+
+def judge(records: list[Json]) -> Iterator[Verdict]:
     for key, (name, target) in _FIGURES.items():
-        best = {
-            stack: min((each[key] for each in records if each["stack"] == stack), key=median)
-            for stack in stacks
-        }
-        against = ABSENT
-        if OURS in best and SDK in best:
-            ratio = median(best[OURS]) / median(best[SDK])
-            against = f"{ratio:.2f}"
-            if target:
-                against += f"; {verdict(f'target {target}', ratio <= target)}"
-        rows.append([name, *map(spread, best.values()), against])
-    return table(["", *(TITLES[stack] for stack in stacks), "Ours over the Python SDK's"], rows)
+        if target and (ratio := _over_sdk(_best(records, key))):
+            yield at_most(f"{name}: ours over the Python SDK's", ratio, target)

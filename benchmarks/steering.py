@@ -17,6 +17,8 @@ _SETTLING = 30  # seconds for the server to notice that its clients have gone
 
 
 class SteeredServer:
+    """A handle to the scale server, which takes orders as tool calls over stdio."""
+
     def __init__(self, stdio: mcp_trio.Client) -> None:
         self.stdio = stdio
         self.pid = 0

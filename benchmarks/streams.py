@@ -2,7 +2,7 @@
 
 import os
 import resource
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from statistics import median
 from time import perf_counter
@@ -14,10 +14,14 @@ import mcp_trio
 from .plan import Json, Plan, alternate
 from .programs import memory
 from .steering import echo, open_steered_server
-from .tables import number, spread, table, verdict
+from .tables import Verdict, at_least, at_most, number, spread, table
 
 _OPENERS = 20
 _SAME = 1.15  # two costs within this ratio count as the same
+_RELEASES = (
+    ("The client cancels half", "client_cancel"),
+    ("The server is cancelled with the rest", "server_cancel"),
+)
 
 
 async def measure(plan: Plan) -> Json:
@@ -99,28 +103,25 @@ async def _compare_calls(plan: Plan) -> Json:
 
 
 def render(data: Json) -> str:
-    count, ratio = data["count"], median(data["many"]) / median(data["few"])
     rows = [
-        ["Streams held", f"{data['held']:,}", verdict(f"{count:,}", data["held"] == count)],
-        ["Opening them, s", number(data["opening"]), ""],
-        [
-            "Server memory a stream, KiB",
-            number(data["server"]),
-            verdict("At most 50", data["server"] <= 50),
-        ],
-        ["Client memory a stream, KiB", number(data["client"]), ""],
-        ["A call beside all of them, ms", spread(data["calls"]), ""],
-        ["A call beside 10, ms", spread(data["few"]), ""],
-        [
-            "A call beside 1,000, ms",
-            spread(data["many"]),
-            verdict(f"At most {_SAME} times the row above", ratio <= _SAME),
-        ],
+        ["Streams held", f"{data['held']:,}"],
+        ["Opening them, s", number(data["opening"])],
+        ["Server memory a stream, KiB", number(data["server"])],
+        ["Client memory a stream, KiB", number(data["client"])],
+        ["A call beside all of them, ms", spread(data["calls"])],
+        ["A call beside 10, ms", spread(data["few"])],
+        ["A call beside 1,000, ms", spread(data["many"])],
+        *(
+            [f"{name}, s", f"{number(data[key][0])}; {data[key][1]} left"]
+            for name, key in _RELEASES
+        ),
     ]
-    for name, key in (
-        ("The client cancels half", "client_cancel"),
-        ("The server is cancelled with the rest", "server_cancel"),
-    ):
-        seconds, left = data[key]
-        rows.append([f"{name}, s", f"{number(seconds)}; {left} left", verdict("0 left", not left)])
-    return table(["", "Measured", "Target"], rows)
+    return table(["", "Measured"], rows)
+
+
+def judge(data: Json) -> Iterator[Verdict]:
+    yield at_least("Streams held", data["held"], data["count"])
+    yield at_most("Server memory a stream, KiB", data["server"], 50)
+    ratio = median(data["many"]) / median(data["few"])
+    yield at_most("A call beside 1,000 streams, over one beside 10", ratio, _SAME)
+    yield from (at_most(f"{name}: left", abs(data[key][1]), 0) for name, key in _RELEASES)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from statistics import median
 
+import attrs
+
 from .stacks import TITLES
 
 ABSENT = "n/a"
@@ -18,8 +20,27 @@ def spread(samples: Sequence[float]) -> str:
     return f"{number(median(samples))} ({number(min(samples))} to {number(max(samples))})"
 
 
-def verdict(target: str, holds: bool) -> str:
-    return f"{target}: {'holds' if holds else '**missed**'}"
+@attrs.frozen
+class Verdict:
+    """One of our own targets, and whether a run has met it."""
+
+    name: str
+    measured: str
+    target: str
+    holds: bool
+
+
+def at_least(name: str, value: float, target: float) -> Verdict:
+    return Verdict(name, f"{value:.2f}", f"at least {target:g}", value >= target)
+
+
+def at_most(name: str, value: float, target: float) -> Verdict:
+    return Verdict(name, f"{value:.2f}", f"at most {target:g}", value <= target)
+
+
+def verdict_table(verdicts: Iterable[Verdict]) -> str:
+    rows = [[v.name, v.measured, v.target, "holds" if v.holds else "**missed**"] for v in verdicts]
+    return table(["What", "Measured", "Target", "Verdict"], rows)
 
 
 def title(stack: str, variant: str) -> str:

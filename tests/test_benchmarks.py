@@ -34,14 +34,18 @@ def test_a_target_is_judged_against_the_faster_variant():
     common = {"work": "stdio, one call at a time", "p50": 1, "p99": 2}
     records = [
         {**common, "client": stack, "server": stack, "variant": variant, "rates": [rate]}
-        for stack, variant, rate in [("ours", "", 1000), ("sdk", "trio", 200), ("sdk", "other", 10)]
+        for stack, variant, rate in [
+            ("ours", "", 1000),
+            ("typescript", "a", 2000),
+            ("typescript", "b", 10),
+        ]
     ]
-    assert "5.00; target 6: **missed**" in rates.render(records)
+    (verdict,) = rates.judge(records)
+    assert (verdict.measured, verdict.target, verdict.holds) == ("0.50", "at least 1", False)
 
 
 def test_a_leak_fails_the_soak():
     from benchmarks import soak
 
-    counts = dict.fromkeys(["calls", "cancelled", "connections", "spawns", "seconds"], 1)
     side = {"before": {"fds": 5}, "after": {"fds": 6}, "memory": list(range(20))}
-    assert soak.render({**counts, "sides": {"Client": side}}).count("**missed**") == 2
+    assert [verdict.holds for verdict in soak.judge({"sides": {"Client": side}})] == [False, False]

@@ -1,10 +1,15 @@
 """Arguments: stdio | http PORT"""
 
+import os
 import sys
 
 from fastmcp import FastMCP
 
+from .catalog import search_tool
+
 server = FastMCP("echo")
+if os.environ.get("BENCH_EXTRA"):
+    server.tool()(search_tool("pydantic"))
 
 
 @server.tool(output_schema=None)

@@ -7,10 +7,14 @@ standard input with one on its standard output.
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 Json = dict[str, Any]
+
+QUERY = json.loads(Path(__file__).with_name("query.json").read_bytes())
 
 
 def say(reply: Json) -> None:
@@ -27,7 +31,7 @@ def ask_for_target() -> Json:
 
 
 class Load:
-    """Runs jobs through a client. Those of the three Python stacks have the same method names."""
+    """A runner of jobs for any Python client, since all have the same method names."""
 
     def __init__(
         self, client: Any, open_group: Callable[[], Any], in_thread: Callable[..., Awaitable[Json]]
@@ -52,12 +56,20 @@ class Load:
         return {"validates": refused, "structured": good.structured_content is not None}
 
     async def echo(self, callers: int, size: int, seconds: float) -> Json:
-        message, latencies = "x" * size, []
+        return await self._repeat(partial(self._echo, "x" * size), callers, seconds)
+
+    async def search(self, callers: int, size: int, seconds: float) -> Json:
+        return await self._repeat(self._search, callers, seconds)
+
+    async def _repeat(
+        self, job: Callable[[], Awaitable[None]], callers: int, seconds: float
+    ) -> Json:
+        latencies = []
 
         async def keep_calling() -> None:
             while True:
                 before = perf_counter()
-                await self._echo(message)
+                await job()
                 latencies.append((now := perf_counter()) - before)
                 if now - began >= seconds:
                     return
@@ -79,6 +91,11 @@ class Load:
         began = perf_counter()
         tools = await self._client.list_tools()
         return {"seconds": perf_counter() - began, "count": len(tools)}
+
+    async def _search(self) -> None:
+        result = await self._client.call_tool("search", {"query": QUERY})
+        if len(result.structured_content["hits"]) != QUERY["page"]["size"]:
+            raise RuntimeError("not all hits have come")
 
     async def _echo(self, message: str) -> None:
         result = await self._client.call_tool("echo", {"message": message})

@@ -4,6 +4,7 @@ import mcp_trio
 from mcp_trio import open_client
 
 from .load import Load, ask_for_target
+from .ours_extras import options
 
 
 async def main() -> None:
@@ -14,7 +15,7 @@ async def main() -> None:
             pass
         case _:
             from .ours_server import server as target
-    async with open_client(target) as client:
+    async with open_client(target, **options()) as client:
         await Load(client, trio.open_nursery, trio.to_thread.run_sync).work()
 
 

@@ -6,7 +6,12 @@ import trio
 
 import mcp_trio
 
-server = mcp_trio.Server("echo")
+from .catalog import search_tool
+from .ours_extras import EXTRA, options
+
+server = mcp_trio.Server("echo", **options())
+if EXTRA in ("attrs", "pydantic"):
+    server.tool()(search_tool(EXTRA))
 
 
 @server.tool()

@@ -1,11 +1,16 @@
 """Arguments: (asyncio | trio) (stdio | http PORT). HTTP is served by uvicorn, on asyncio."""
 
+import os
 import sys
 
 import anyio
 from mcp.server.mcpserver import MCPServer
 
+from .catalog import search_tool
+
 server = MCPServer("echo", log_level="WARNING")
+if os.environ.get("BENCH_EXTRA"):
+    server.tool()(search_tool("pydantic"))
 
 
 @server.tool(structured_output=False)

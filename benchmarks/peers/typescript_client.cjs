@@ -4,6 +4,7 @@ const load = require("node:module").createRequire(require("node:path").resolve(p
 const { Client, StreamableHTTPClientTransport } = load("@modelcontextprotocol/client");
 const { StdioClientTransport } = load("@modelcontextprotocol/client/stdio");
 
+const query = require("./query.json");
 const client = new Client({ name: "bench", version: "1" }, { versionNegotiation: { mode } });
 const lines = require("node:readline").createInterface(process.stdin)[Symbol.asyncIterator]();
 const hear = async () => JSON.parse((await lines.next()).value ?? "{}");
@@ -16,6 +17,24 @@ async function echoOnce(message) {
   if (text !== message) throw new Error(`not an echo: ${text.slice(0, 200)}`);
 }
 
+async function searchOnce() {
+  const { structuredContent } = await client.callTool({ name: "search", arguments: { query } });
+  if (structuredContent.hits.length !== query.page.size) throw new Error("not all hits have come");
+}
+
+async function repeat(job, callers, seconds) {
+  const [latencies, began] = [[], now()];
+  async function keepCalling() {
+    do {
+      const before = now();
+      await job();
+      latencies.push(now() - before);
+    } while (now() - began < seconds);
+  }
+  await Promise.all(Array.from({ length: callers }, keepCalling));
+  return { seconds: now() - began, latencies };
+}
+
 const jobs = {
   async check() {
     const good = await call("hello");
@@ -23,18 +42,12 @@ const jobs = {
     return { validates: bad.isError === true, structured: good.structuredContent !== undefined };
   },
 
-  async echo({ callers, size, seconds }) {
-    const [message, latencies, began] = ["x".repeat(size), [], now()];
-    async function keepCalling() {
-      do {
-        const before = now();
-        await echoOnce(message);
-        latencies.push(now() - before);
-      } while (now() - began < seconds);
-    }
-    await Promise.all(Array.from({ length: callers }, keepCalling));
-    return { seconds: now() - began, latencies };
+  echo({ callers, size, seconds }) {
+    const message = "x".repeat(size);
+    return repeat(() => echoOnce(message), callers, seconds);
   },
+
+  search: ({ callers, seconds }) => repeat(searchOnce, callers, seconds),
 };
 
 async function main() {

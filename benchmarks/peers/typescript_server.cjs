@@ -6,11 +6,46 @@ const z = load("zod");
 
 const echo = { description: "Return the message.", inputSchema: z.object({ message: z.string() }) };
 
+// The same tool as in catalog.py.
+const words = z.array(z.string());
+const query = z.object({
+  words,
+  filters: z.array(z.object({ field: z.string(), values: words })),
+  page: z.object({ offset: z.int(), size: z.int() }),
+});
+const hit = z.object({
+  id: z.int(),
+  title: z.string(),
+  summary: z.string(),
+  score: z.number(),
+  tags: words,
+  author: z.object({ name: z.string(), verified: z.boolean() }),
+});
+const searching = {
+  description: "Return a page of hits.",
+  inputSchema: z.object({ query }),
+  outputSchema: z.object({ total: z.int(), hits: z.array(hit) }),
+};
+
+async function search({ query: { words, page } }) {
+  const hits = Array.from({ length: page.size }, (_, place) => ({
+    id: page.offset + place,
+    title: `Document ${page.offset + place}`,
+    summary: "A few words on what the document says, as a list shows them.",
+    score: (page.offset + place) / 64,
+    tags: words,
+    author: { name: "Ada", verified: true },
+  }));
+  const structuredContent = { total: 1000, hits };
+  return { content: [{ type: "text", text: JSON.stringify(structuredContent) }], structuredContent };
+}
+
 function build() {
   const server = new McpServer({ name: "echo", version: "1" });
   server.registerTool("echo", echo, async ({ message }) => ({
     content: [{ type: "text", text: message }],
   }));
+  if (process.env.BENCH_EXTRA) server.registerTool("search", searching, search);
   return server;
 }
 
