@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,10 @@ from .posix import PipedProcess, send_signal, signal_number  # noqa: E402
 
 SCRIPT = Path(__file__).absolute().with_name("keeper_main.py")
 
+# For each keeper that we have not reaped, its descriptor for the process table that they share.
+_table_holders: dict[int, int] = {}
+os.register_at_fork(after_in_child=_table_holders.clear)
+
 
 def can_run_keeper() -> bool:
     """Whether this is Linux, and ``sys.executable`` a Python that can run the script."""
@@ -38,6 +42,22 @@ def can_run_keeper() -> bool:
     )
 
 
+def _open_process_table() -> int:
+    """Open the file that our keepers share. Only they hold it, since it belongs to no one scope."""
+    assert sys.platform == "linux"
+    for pid, fd in reversed(_table_holders.copy().items()):
+        with suppress(OSError):  # It may have exited.
+            return os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR)
+    return os.memfd_create("mcp-trio process table")
+
+
+def _copy_for_keeper(copies: ExitStack, fd: int) -> int:
+    """Copy a descriptor to a number above 2, even if our own standard streams are closed."""
+    copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+    copies.callback(os.close, copy)
+    return copy
+
+
 class KeptTree(PipedProcess):
     """A `Tree` under a keeper. The keeper is our child, and hands our pipes to the server."""
 
@@ -49,18 +69,20 @@ class KeptTree(PipedProcess):
         self._early_orders: bytearray | None = bytearray()  # These must follow the launch.
         self._keeper_finished = False
         ours, theirs = socket.socketpair()
-        with ours, theirs:
-            # Above 2, even if our own standard streams are closed.
-            fd = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 3)
-            try:
-                super().__init__(
-                    [sys.executable, "-I", "-S", str(SCRIPT), str(fd), str(os.getpid())],
-                    {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                    pass_fds=[fd],
-                )
-            finally:
-                os.close(fd)
+        with ours, theirs, ExitStack() as copies:
+            control = _copy_for_keeper(copies, theirs.fileno())
+            table = []
+            with suppress(AttributeError, OSError):  # The keeper can do without.
+                copies.callback(os.close, shared := _open_process_table())
+                table.append(_copy_for_keeper(copies, shared))
+            super().__init__(
+                [sys.executable, "-I", "-S", *map(str, (SCRIPT, control, os.getpid(), *table))],
+                {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                pass_fds=[control, *table],
+            )
             self._control = Pipe(ours.detach())
+        if table:
+            _table_holders[self._process.pid] = table[0]
         self._pipes.callback(self._control.close)
 
     async def watch(self, on_exit: Callable[[int], None]) -> bool:
@@ -74,6 +96,7 @@ class KeptTree(PipedProcess):
                 for line in lines:
                     word, number = line.split()
                     all_gone = self._take_report(word, int(number), on_exit)
+        _table_holders.pop(self._process.pid, None)  # before its pid can be another's
         self._kill_unkept_server()
         returncode = await self._wait()
         if not self.started.is_set():
@@ -126,5 +149,6 @@ class KeptTree(PipedProcess):
             send_signal(-self.pid if whole_tree else self.pid, signal.SIGKILL)
 
     async def aclose(self) -> None:
+        _table_holders.pop(self._process.pid, None)
         self._kill_unkept_server()
         await super().aclose()

@@ -3,7 +3,8 @@
 It is a child subreaper, so every orphan in the tree becomes its child, whichever session that
 has moved to. The tree is therefore gone exactly when ``waitpid`` says that no child is left.
 
-It runs as ``python -I -S keeper_main.py FD HOST_PID``, and talks to the host on the socket FD:
+It runs as ``python -I -S keeper_main.py FD HOST_PID [TABLE_FD]``. TABLE_FD is the file behind
+`ProcessTable`. It talks to the host on the socket FD:
 
     from the host   a 4-byte length and a marshalled (argv, env, cwd, kill_descendants);
                     then one byte for each signal to send to the tree
@@ -31,7 +32,10 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 # Seconds from the host's death. Fixed, since the tree must be gone within one.
 ORPHAN_SCHEDULE = ((0.1, signal.SIGINT), (0.2, signal.SIGTERM), (0.5, signal.SIGKILL))
-RECHECK_INTERVAL = 0.02
+POLL_INTERVAL = 0.01
+TABLE_TIMEOUT = 2  # Only a keeper that has been stopped takes this long over a scan.
+
+Children = dict[int, list[tuple[int, int, bool]]]  # (pid, group, is_zombie), by the parent's pid
 
 
 def prctl(option: int, value: int) -> bool:
@@ -64,6 +68,11 @@ def send_signal(pid: int, number: int) -> bool:
     return True
 
 
+def backoff(waited: float) -> float:
+    """The seconds until the next try. Hundreds of keepers at a fixed pace would fill the CPU."""
+    return max(POLL_INTERVAL, waited / 2)
+
+
 def spawn(argv: list[bytes], env: dict[bytes, bytes]) -> int:
     """In a session of its own, all the groups that the server makes hold only its descendants."""
     try:
@@ -93,34 +102,100 @@ def fork_and_exec(argv: list[bytes], env: dict[bytes, bytes]) -> int:
     return pid
 
 
-def scan_processes():  # type: ignore[no-untyped-def]  # Iterator costs an import
-    """Yield (pid, parent, group, is_zombie) for every process, the youngest first."""
+def scan_processes(*, kill_children: bool) -> Children:
+    """Read all of /proc, the youngest process first."""
+    me = os.getpid()
+    children: Children = {}
     try:
-        if os.readlink("/proc/self") != str(os.getpid()):
-            return  # this /proc numbers another namespace's processes
-        names = os.listdir("/proc")
+        # Otherwise this /proc numbers another namespace's processes.
+        names = os.listdir("/proc") if os.readlink("/proc/self") == str(me) else []
     except OSError:
-        return
+        names = []
     for name in filter(str.isdigit, reversed(names)):
         try:
             with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:  # noqa: PTH123
-                fields = stat.read(1024).rpartition(b")")[2].split(None, 3)
-            yield int(name), int(fields[1]), int(fields[2]), fields[0] == b"Z"
-        except (OSError, IndexError):
+                state, parent, group, _ = stat.read(1024).rpartition(b")")[2].split(None, 3)
+        except (OSError, ValueError):
             continue
+        if kill_children and int(parent) == me:
+            send_signal(-int(group), signal.SIGKILL)  # at once, before it can fork and move on
+        children.setdefault(int(parent), []).append((int(name), int(group), state == b"Z"))
+    return children
+
+
+class ProcessTable:
+    """The machine's processes, from a scan that the keepers of one host take for each other.
+
+    Not every kernel lists a process's children, so finding them takes a scan of /proc. If each of
+    N keepers scanned for itself, stopping them would cost N squared. Instead, the one that gets the
+    lock on a shared file in memory writes its scan there, after 8 bytes that say when it began. A
+    keeper takes only a scan that began after it asked, which is as good as its own.
+    """
+
+    def __init__(self, fd: int | None) -> None:
+        self.fd = fd
+        self.asked = 0
+        if fd is not None:
+            os.set_inheritable(fd, False)
+
+    def ask(self) -> None:
+        """Make `read` return nothing older than this moment."""
+        self.asked = time.monotonic_ns()
+
+    def waited(self) -> float:
+        return (time.monotonic_ns() - self.asked) / 1e9
+
+    def read(self, *, kill_children: bool) -> Children | None:
+        """Return the processes, or None while another keeper is scanning."""
+        if self.fd is not None:
+            try:
+                return self.load(self.fd, self.asked) or self.scan_and_store(
+                    self.fd, kill_children=kill_children
+                )
+            except (BlockingIOError, PermissionError):
+                if self.waited() < TABLE_TIMEOUT:
+                    return None
+            except OSError:
+                pass
+            self.fd = None
+        return scan_processes(kill_children=kill_children)
+
+    @staticmethod
+    def load(fd: int, asked: int) -> Children | None:
+        began = os.pread(fd, 8, 0)
+        if int.from_bytes(began) < asked:
+            return None
+        data = os.pread(fd, os.fstat(fd).st_size, 8)
+        was_overwritten = os.pread(fd, 8, 0) != began
+        return None if was_overwritten else marshal.loads(data)
+
+    @staticmethod
+    def scan_and_store(fd: int, *, kill_children: bool) -> Children:
+        os.lockf(fd, os.F_TLOCK, 0)
+        try:
+            began = time.monotonic_ns()
+            children = scan_processes(kill_children=kill_children)
+            data = marshal.dumps(children)
+            os.pwrite(fd, bytes(8), 0)  # Nobody may take half a scan.
+            if os.pwrite(fd, data, 8) == len(data):
+                os.pwrite(fd, began.to_bytes(8), 0)
+            return children
+        finally:
+            os.lockf(fd, os.F_ULOCK, 0)
 
 
 class Keeper:
     """The state of a keeper process: its server, and what it waits on."""
 
-    def __init__(self, control: int, host: int) -> None:
+    def __init__(self, control: int, host: int, table: int | None = None) -> None:
         self.control = control
+        self.processes = ProcessTable(table)
         self.parent = os.getppid()
         self.server = 0
         self.server_is_running = False
         self.whole_tree = True
         self.adopts_orphans = False
-        self.was_refused = False
+        self.unsent: list[int] = []  # These signals wait for the process table.
         self.events = select.poll()
         self.events.register(control, select.POLLIN)
         os.set_inheritable(control, False)
@@ -185,29 +260,42 @@ class Keeper:
         signal.raise_signal(signal.SIGCHLD)  # come back for the rest
         return True
 
-    def signal_tree(self, number: int) -> bool:
-        """Signal each process once. False if only those that we may not signal are left."""
+    def queue_signal(self, number: int) -> None:
+        if number == signal.SIGKILL and self.server_is_running:
+            # The server's group is usually the whole tree, and needs no search.
+            send_signal(-self.server if self.whole_tree else self.server, number)
+        if number not in self.unsent:
+            self.unsent.append(number)
+            self.processes.ask()
+
+    def send_queued(self) -> bool:
+        """Send the signals, if we can. False if only processes that we may not kill are left."""
+        killing = signal.SIGKILL in self.unsent
+        children = self.processes.read(kill_children=killing) if self.whole_tree else {}
+        if children is None:
+            return True
+        numbers, self.unsent = self.unsent, []
         if not self.whole_tree:
-            return send_signal(self.server, number)
-        me, killing = os.getpid(), number == signal.SIGKILL
-        children: dict[int, list[tuple[int, int, bool]]] = {}
-        for pid, parent, group, is_zombie in scan_processes():  # type: ignore[no-untyped-call]
-            if killing and parent == me:
-                send_signal(-group, number)  # at once, before it can fork and move on
-            children.setdefault(parent, []).append((pid, group, is_zombie))
-        tree = children.pop(me, [])
+            permitted = [send_signal(self.server, number) for number in numbers]
+            return all(permitted) or not killing
+        return self.signal_tree(children, numbers)
+
+    def signal_tree(self, children: Children, numbers: list[int]) -> bool:
+        """Send each signal once to each of our descendants. The result is that of `send_queued`."""
+        tree = children.pop(os.getpid(), [])
         will_wake_us = [pid for pid, _, is_zombie in tree if is_zombie]
         for pid, _, _ in tree:  # it grows as we go
             tree += children.pop(pid, ())
         groups = {group for _, group, _ in tree}
         if self.server_is_running:
             groups.add(self.server)
-        for group in groups:  # unlike a list of pids, a group cannot be escaped by forking
-            send_signal(-group, number)
-        if not killing:
+        for number in numbers:
+            for group in groups:  # unlike a list of pids, a group cannot be escaped by forking
+                send_signal(-group, number)
+        if signal.SIGKILL not in numbers:
             return True
-        permitted = [send_signal(pid, number) for pid, _, is_zombie in tree if not is_zombie]
-        self.was_refused = not all(permitted)
+        living = [pid for pid, _, is_zombie in tree if not is_zombie]
+        permitted = [send_signal(pid, signal.SIGKILL) for pid in living]
         return bool(will_wake_us) or not permitted or any(permitted)
 
     def wait(self, timeout: float | None) -> bytes | None:
@@ -229,14 +317,22 @@ class Keeper:
     def keep(self) -> bool:
         """Serve until the tree is gone (true), or the rest of it is out of our reach (false)."""
         schedule: list[tuple[float, int]] = []
-        orphaned = killing = False
+        orphaned = False
+        killing_since = 0.0
         while self.reap():
             # Each death brings another pass, which finds whatever was forked during the last.
-            if killing and not self.signal_tree(signal.SIGKILL):
+            if killing_since:
+                self.queue_signal(signal.SIGKILL)
+            if self.unsent and not self.send_queued():
                 return False
-            timeout = schedule[0][0] - time.monotonic() if schedule else None
-            # No signal tells us of a death below a process that we may not kill.
-            orders = self.wait(RECHECK_INTERVAL if self.was_refused else timeout)
+            delays = [when - time.monotonic() for when, _ in schedule]
+            if self.unsent:
+                delays.append(backoff(self.processes.waited()))
+            elif killing_since:
+                # No signal tells us of a fork that the scan was too early to show, or of a death
+                # below a process that we may not kill.
+                delays.append(backoff(time.monotonic() - killing_since))
+            orders = self.wait(min(delays, default=None))
             if orders is None and not orphaned:
                 orphaned = True
                 schedule = [(time.monotonic() + delay, number) for delay, number in ORPHAN_SCHEDULE]
@@ -244,17 +340,16 @@ class Keeper:
             while schedule and schedule[0][0] <= time.monotonic():
                 due.append(schedule.pop(0)[1])
             for number in due:
-                if number == signal.SIGKILL:
-                    killing = True
-                else:
-                    self.signal_tree(number)
+                self.queue_signal(number)
+            if signal.SIGKILL in due:
+                killing_since = time.monotonic()
         if self.whole_tree and not self.adopts_orphans:
             send_signal(-self.server, signal.SIGKILL)
         return True
 
 
 if __name__ == "__main__":
-    keeper = Keeper(int(sys.argv[1]), int(sys.argv[2]))
+    keeper = Keeper(*map(int, sys.argv[1:]))
     if keeper.start_server():
         keeper.report("done", 0 if keeper.keep() else 1)
     os._exit(0)
