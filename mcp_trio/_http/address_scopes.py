@@ -6,6 +6,7 @@ import socket
 
 import trio
 
+from .._os.sockets import resolving
 from .._urls import address_in, may_be_loopback
 
 
@@ -37,5 +38,6 @@ def address_scope_of(host: str) -> AddressScope:
 
 async def addresses_of(host: str, port: int) -> list[str]:
     """Raises `OSError` or `UnicodeError`."""
-    found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    with resolving():
+        found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(address[0]) for *_, address in found))

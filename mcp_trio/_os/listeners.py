@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 from .._log import log
-from .sockets import PlainConnection
+from .sockets import PlainConnection, error_text, resolving
 
 _PAUSE = 0.05  # while there is no room; the kernel's backlog holds those who wait
 _WARNING_INTERVAL = 60
@@ -38,7 +38,8 @@ def close_listeners(listeners: list[trio.SocketListener]) -> None:
 async def listen_tcp(host: str, port: int) -> AsyncIterator[list[trio.SocketListener]]:
     """Raises OSError, whose ``filename`` is the address."""
     try:
-        listeners = await trio.open_tcp_listeners(port, host=host)
+        with resolving():
+            listeners = await trio.open_tcp_listeners(port, host=host)
     except (OSError, UnicodeError) as error:
         raise _naming(f"{host}:{port}", error) from None
     try:
@@ -111,7 +112,7 @@ async def accept_forever(
         except OSError as error:
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
-            reason = os.strerror(error.errno)
+            reason = error_text(error.errno)
         try:
             await trio.lowlevel.wait_readable(listener.socket)
         except (trio.ClosedResourceError, OSError, ValueError):

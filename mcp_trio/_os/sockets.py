@@ -1,6 +1,7 @@
 """Connected sockets, with or without TLS, that close without waiting."""
 
 import abc
+import errno
 import math
 import os
 import socket
@@ -8,7 +9,8 @@ import ssl
 import struct
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import trio
 
@@ -179,6 +181,27 @@ class TlsConnection(Connection):
         self._inner.close()
 
 
+def error_text(number: int) -> str:
+    """Return the system's words for an error number."""
+    if sys.platform == "win32" and number >= errno.WSABASEERR:
+        import ctypes
+
+        return ctypes.FormatError(number).rstrip(". ")  # The C library does not know Winsock's.
+    return os.strerror(number)
+
+
+@contextmanager
+def resolving() -> Iterator[None]:
+    """Turn the lack of a thread, which looking up a host name needs, into an `OSError`."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "thread" not in str(error):
+            raise
+        problem = "no thread could be started to look up the host name"
+        raise socket.gaierror(socket.EAI_AGAIN, problem) from None
+
+
 def describe(error: BaseException) -> str:
     """Name the root cause of a network error, for people. Code goes by its type instead."""
     while (
@@ -195,7 +218,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS error: {error.reason or error}"
     if isinstance(error, OSError) and error.errno and not isinstance(error, socket.gaierror):
-        return os.strerror(error.errno)
+        return error_text(error.errno)
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
@@ -203,7 +226,8 @@ def describe(error: BaseException) -> str:
 async def dial_tcp(host: str, port: int) -> Connection:
     """Raises `trio.BrokenResourceError`. There is no checkpoint once the socket is ours."""
     try:
-        stream = await trio.open_tcp_stream(host, port)
+        with resolving():
+            stream = await trio.open_tcp_stream(host, port)
     except (OSError, UnicodeError) as error:
         raise trio.BrokenResourceError(describe(error)) from error
     except BaseExceptionGroup as group:  # Trio tries each address in a task of its own
