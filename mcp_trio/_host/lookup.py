@@ -1,5 +1,6 @@
 """Lists and searches the catalogues of all servers."""
 
+import bisect
 import difflib
 import math
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from .._client.client import Client
 from .._errors import McpError
 from .._log import log
 from .._text import excerpt
-from .._wire.uri_templates import fits_loosely, rules_out
+from .._wire.uri_templates import MAX_URI_LENGTH, fits_loosely, rules_out
 from .catalogue import Catalogue, Fetch, Kind
 from .display import Item, display
 from .errors import NotFoundError
@@ -21,6 +22,9 @@ from .server_table import ServerTable
 
 #: Seconds for which a straggler may keep the others' lists waiting.
 STRAGGLER_TIMEOUT = 5
+
+# Of one server's templates that fit a URI loosely. Each may take 5 ms to compile.
+_MAX_COMPILED = 16
 
 
 async def ready(
@@ -140,7 +144,10 @@ def _check_not_hidden(table: ServerTable, managed: ManagedServer, name: str) -> 
 
 def _suggestion(name: str, items: Mapping[str, types.Tool | types.Prompt]) -> str:
     respelled = [key for key, item in items.items() if item.name == name.partition(SEPARATOR)[2]]
-    close = respelled or difflib.get_close_matches(name[:200], items, n=1, cutoff=0.8)
+    # Comparing two names may take a millisecond, so only those nearby in the alphabet are tried.
+    place = bisect.bisect(ordered := sorted(items), name)
+    nearby = ordered[max(0, place - 75) : place + 75]
+    close = respelled or difflib.get_close_matches(name[:200], nearby, n=1, cutoff=0.8)
     return f"; did you mean '{close[0]}'?" if close else ""
 
 
@@ -157,12 +164,18 @@ def _servers_listing(table: ServerTable, uri: str) -> list[str]:
 
 def _servers_with_template(table: ServerTable, uri: str) -> list[str]:
     """Return the servers with a template that fits a URI. A strict fit beats a loose one."""
+    if len(uri) > MAX_URI_LENGTH:
+        return []
     loose = {
         name: fitting
         for name, each in table.servers.items()
         if (fitting := [t for t in _items(each, types.ResourceTemplate) if fits_loosely(t, uri)])
     }
-    strict = [name for name in loose if not all(rules_out(t, uri) for t in loose[name])]
+    strict = [
+        name
+        for name, fitting in loose.items()
+        if not all(rules_out(template, uri) for template in fitting[:_MAX_COMPILED])
+    ]
     return strict or list(loose)
 
 
