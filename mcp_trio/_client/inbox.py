@@ -1,6 +1,5 @@
 """Handles what a server sends unasked: its own requests, logs and change notifications."""
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,11 +7,14 @@ import trio
 
 from .. import types
 from .._errors import McpError, RemoteError
-from .._log import log
+from .._log import FloodLog, log
+from .._rpc.backlog import FULL, Backlog
+from .._rpc.budgets import Budget, size_of
 from .._rpc.call import BatchResponder, Call, Responder
 from .._rpc.dispatcher import Dispatcher, Slots
 from .._transports.client.base import Signal, Transport, Unsolicited
 from .._wire import revisions
+from .._wire.codec import memory_budget
 from .._wire.jsonrpc import INTERNAL_ERROR, Json, Notification, Request, Response, encode
 from .._wire.methods import CANCELLED, LOG_MESSAGE, NOTIFICATIONS
 from ..types._model import read_tolerantly
@@ -20,7 +22,6 @@ from .callbacks import call
 from .options import Options
 
 MAX_SERVER_REQUESTS = 1_000  # being answered at once; as many again are refused, then we hang up
-MAX_UNREAD_NOTIFICATIONS = 10_000
 _LOG_TIMEOUT = 0.1
 
 
@@ -35,14 +36,16 @@ class Inbox:
         #: What the answers must fit.
         self.revision = revisions.HANDSHAKE[0]
         #: Calls of ``on_log`` and ``on_notification`` that are due, in order.
-        self.unread: deque[tuple[str, Callable[..., object], tuple[object, ...]]] = deque()
+        self.unread = Backlog[tuple[str, Callable[..., object], tuple[object, ...]]]()
         self._transport = transport
         self._options = options
         self._callbacks = options.callbacks
         self._nursery = nursery
         busy = RemoteError(INTERNAL_ERROR, f"over {MAX_SERVER_REQUESTS:,} requests at once")
-        self._slots = Slots(MAX_SERVER_REQUESTS, busy, lambda: None)
-        self._dispatcher = Dispatcher[Call](nursery, self._slots, self._answer, _explain)
+        memory = Budget(memory_budget(options.max_message_size), "the open requests are too large")
+        self._slots = Slots(MAX_SERVER_REQUESTS, busy, memory, lambda: None)
+        self._log = FloodLog()
+        self._dispatcher = Dispatcher[Call](nursery, self._slots, self._answer, self._explain)
         self._unsent_replies = 0
         self._reader: trio.lowlevel.Task | None = None
         self._all_read = trio.Event()
@@ -58,10 +61,17 @@ class Inbox:
         elif isinstance(message, Notification) and message.method == LOG_MESSAGE:
             if (on_log := self._callbacks.on_log) is not None:
                 with suppress(ValueError):
-                    self._queue("on_log", on_log, read_tolerantly(types.LogMessage, message.params))
+                    self._queue(
+                        message,
+                        "on_log",
+                        on_log,
+                        read_tolerantly(types.LogMessage, message.params, self._log),
+                    )
         elif isinstance(message, Notification) and message.method not in NOTIFICATIONS:
             if (on_notification := self._callbacks.on_notification) is not None:
-                self._queue("on_notification", on_notification, message.method, message.params)
+                self._queue(
+                    message, "on_notification", on_notification, message.method, message.params
+                )
         else:
             for watcher in list(self.watchers):
                 watcher(message)
@@ -69,13 +79,17 @@ class Inbox:
     def _accept(self, asked: Request | list[Request]) -> None:
         requests = asked if isinstance(asked, list) else [asked]
         if not self.answers_requests:
-            log.warning("ignored a request, which a stateless server must not send")
+            self._log.warning("ignored a request, which a stateless server must not send")
         elif self._slots.used + self._unsent_replies + len(requests) > 2 * MAX_SERVER_REQUESTS:
             self._transport.end(f"the server has over {MAX_SERVER_REQUESTS:,} requests open")
         else:
             responder: Responder = BatchResponder(self, len(asked)) if asked is requests else self
             for request in requests:
-                self._dispatcher.start(Call(request.id, request.method, request.params, responder))
+                self._dispatcher.start(
+                    Call(
+                        request.id, request.method, request.params, responder, size=size_of(request)
+                    )
+                )
 
     def forget_requests(self) -> None:
         """Stop answering a session that has expired. The next one may use the same ids."""
@@ -110,12 +124,12 @@ class Inbox:
         finally:
             self._unsent_replies -= count
 
-    def _queue(self, name: str, callback: Callable[..., object], *arguments: object) -> None:
-        if len(self.unread) >= MAX_UNREAD_NOTIFICATIONS:
-            log.warning("dropped a message: %s is %d behind", name, MAX_UNREAD_NOTIFICATIONS)
-            return
-        self.unread.append((name, callback, arguments))
-        if len(self.unread) == 1:
+    def _queue(
+        self, message: Notification, name: str, callback: Callable[..., object], *arguments: object
+    ) -> None:
+        if not self.unread.offer((name, callback, arguments), [message.method, message.params]):
+            self._log.warning("dropping messages: %s is behind by %s", name, FULL)
+        elif len(self.unread) == 1:
             self._all_read = trio.Event()
             self._nursery.start_soon(self._run_callbacks)
 
@@ -123,12 +137,12 @@ class Inbox:
     async def _run_callbacks(self) -> None:
         self._reader = trio.lowlevel.current_task()
         while self.unread:
-            name, callback, arguments = self.unread[0]
+            name, callback, arguments = self.unread.peek()
             try:
                 await call(callback, *arguments)
-            except Exception:
-                log.exception("%s failed", name)
-            self.unread.popleft()
+            except Exception as error:  # noqa: BLE001
+                self._log.error(name + " failed", cause=error)
+            self.unread.take()
         self._all_read.set()
 
     async def let_callbacks_catch_up(self) -> None:
@@ -137,11 +151,10 @@ class Inbox:
             with trio.move_on_after(_LOG_TIMEOUT):
                 await self._all_read.wait()
 
-
-def _explain(asked: Call, failure: Exception) -> RemoteError:
-    if isinstance(failure, RemoteError):
-        with suppress(TypeError, ValueError):
-            encode(Response(asked.id, failure))
-            return failure
-    log.error("the callback for %r failed", asked.method, exc_info=failure)
-    return RemoteError(INTERNAL_ERROR, "the client's callback failed")
+    def _explain(self, asked: Call, failure: Exception) -> RemoteError:
+        if isinstance(failure, RemoteError):
+            with suppress(TypeError, ValueError):
+                encode(Response(asked.id, failure))
+                return failure
+        self._log.error("the callback for %r failed", asked.method, cause=failure)
+        return RemoteError(INTERNAL_ERROR, "the client's callback failed")

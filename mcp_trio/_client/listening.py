@@ -1,6 +1,5 @@
 """A subscription that outlasts the streams and connections that carry it."""
 
-from collections import deque
 from typing import Self
 
 import trio
@@ -14,11 +13,10 @@ from .._errors import (
     ProtocolError,
     RequestTimeoutError,
 )
+from .._rpc.backlog import Backlog
 from .._scopes.deadlines import Deadline
 from .options import backoff
 from .supervisor import CLOSED, Supervisor
-
-MAX_UNREAD_EVENTS = 10_000
 
 
 class Subscription:
@@ -36,7 +34,7 @@ class Subscription:
         self.accepted = types.SubscriptionFilter()
         self._supervisor = supervisor
         self._wanted = wanted
-        self._events: deque[types.Event] = deque()
+        self._events = Backlog[types.Event]()
         self._readers = trio.lowlevel.ParkingLot()
         self._streams = 0
         self._deadline = Deadline(supervisor.options.request_timeout)
@@ -50,7 +48,7 @@ class Subscription:
         while not self._events:
             self._raise_if_ended()
             await self._wait_for_news()
-        return self._events.popleft()
+        return self._events.take()
 
     async def _wait_for_news(self) -> None:
         await self._readers.park()
@@ -77,10 +75,11 @@ class Subscription:
         self._readers.unpark_all()
 
     def _add(self, event: types.Event) -> None:
-        if len(self._events) >= MAX_UNREAD_EVENTS:
+        uri = getattr(event, "uri", None)  # An event keeps nothing else of its notification.
+        if not self._events.offer(event, uri):
             self._events.clear()
-            self._events.append(types.EventsMissed())
-        self._events.append(event)
+            self._events.offer(types.EventsMissed(), None)
+            self._events.offer(event, uri)
         self._readers.unpark_all()
 
     @trio.lowlevel.enable_ki_protection

@@ -39,6 +39,8 @@ class Call:
     method: str
     params: Json
     responder: Responder
+    #: The bytes of memory that it keeps of the peer's message, or 0 if that is small.
+    size: int = attrs.field(default=0, kw_only=True)
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
     #: Whether it has been replied to or cancelled, after which nothing more may be sent.
     over: bool = attrs.field(default=False, init=False)

@@ -1,5 +1,6 @@
 """Change notifications on their way to one listener."""
 
+import sys
 from collections.abc import Iterable
 
 import trio
@@ -8,10 +9,11 @@ from .._wire import codec
 from .._wire.jsonrpc import Json
 from .._wire.methods import RESOURCE_UPDATED
 from .._wire.uri_templates import MAX_URI_LENGTH
+from .backlog import MAX_BACKLOG, MAX_BACKLOG_SIZE
+from .budgets import Budget
 from .call import invalid_params
 
 MAX_WATCHED_URIS = 10_000
-MAX_RELAYED = 10_000
 
 
 class ChangeSubscription:
@@ -20,10 +22,14 @@ class ChangeSubscription:
     A change that is still waiting absorbs its repeats, so a slow listener costs nothing.
     """
 
-    def __init__(self, methods: Iterable[str]) -> None:
+    def __init__(self, methods: Iterable[str], budget: Budget | None = None) -> None:
+        """``budget`` pays for the URIs, unless they came in one request that is counted already."""
+        self._budget = budget or Budget(sys.maxsize, "")
         self.uris: set[str] = set()
         self._methods = frozenset(methods)
-        self._waiting: dict[tuple[str, object], Json] = {}
+        #: Each is a method, with a change's URI or a relayed notification's encoded params.
+        self._waiting: dict[tuple[str, str | bytes | None], None] = {}
+        self._relayed_size = 0
         self._reader = trio.lowlevel.ParkingLot()
         self._closed = False
 
@@ -32,23 +38,35 @@ class ChangeSubscription:
             raise invalid_params(
                 f"a listener may watch {MAX_WATCHED_URIS:,} URIs of {MAX_URI_LENGTH:,} characters"
             )
-        self.uris.add(uri)
+        if uri not in self.uris:
+            self._budget.take(_size_of(uri))
+            self.uris.add(uri)
 
     def unwatch(self, uri: str) -> None:
-        self.uris.discard(uri)
+        if uri in self.uris:
+            self._budget.release(_size_of(uri))
+            self.uris.remove(uri)
         self._waiting.pop((RESOURCE_UPDATED, uri), None)
+
+    def unwatch_all(self) -> None:
+        for uri in list(self.uris):
+            self.unwatch(uri)
 
     def offer(self, method: str, uri: str | None) -> None:
         if method in self._methods or uri in self.uris:
-            self._waiting[method, uri] = {} if uri is None else {"uri": uri}
+            self._waiting[method, uri] = None
             self._reader.unpark_all()
 
     def relay(self, method: str, params: Json) -> None:
         """Queue another server's notification as it is. If too many wait, the oldest makes way."""
-        self._waiting.pop(key := (method, codec.encode(params)), None)
-        self._waiting[key] = params
-        if len(self._waiting) > MAX_WATCHED_URIS + MAX_RELAYED:
-            del self._waiting[next(iter(self._waiting))]
+        key = (method, encoded := codec.encode(params))
+        if self._waiting.pop(key, False) is False:
+            self._relayed_size += len(method) + len(encoded)
+        self._waiting[key] = None
+        while len(self._waiting) > MAX_WATCHED_URIS + MAX_BACKLOG or (
+            self._relayed_size > MAX_BACKLOG_SIZE and len(self._waiting) > 1
+        ):
+            self._take_oldest()
         self._reader.unpark_all()
 
     def close(self) -> None:
@@ -62,5 +80,19 @@ class ChangeSubscription:
             if self._closed:
                 return None
             await self._reader.park()
-        key = next(iter(self._waiting))
-        return key[0], self._waiting.pop(key)
+        method, detail = self._take_oldest()
+        if isinstance(detail, bytes):
+            return method, codec.decode(detail)
+        return method, {} if detail is None else {"uri": detail}
+
+    def _take_oldest(self) -> tuple[str, str | bytes | None]:
+        method, detail = key = next(iter(self._waiting))
+        del self._waiting[key]
+        if isinstance(detail, bytes):
+            self._relayed_size -= len(method) + len(detail)
+        return key
+
+
+def _size_of(uri: str) -> int:
+    """The memory that watching a URI takes, with its place in the set."""
+    return 128 + len(uri) * (1 if uri.isascii() else 4)

@@ -12,6 +12,7 @@ from .._wire import jsonrpc, methods, revisions
 from .._wire.codec import MAX_MESSAGE_SIZE, too_large
 from .._wire.headers import ParamHeaders
 from .._wire.jsonrpc import INTERNAL_ERROR, Invalid, Json, Message, Notification, Request, Response
+from .budgets import size_of
 from .call import BatchResponder, Call, Responder
 from .dispatcher import Dispatcher
 from .identity import Identity
@@ -85,6 +86,7 @@ class ServerConnection:
         self._app = app
         self._running = running
         self._on_session = on_session
+        self._session_size = 0
 
     def receive(
         self,
@@ -100,7 +102,7 @@ class ServerConnection:
                 self.revision = str(parsed.params.get("protocolVersion"))[:20]
                 self.stream = None  # It opens again once the handshake is over.
             return self.dispatcher.start(
-                ServerCall(parsed.id, parsed.method, parsed.params, *origin)
+                ServerCall(parsed.id, parsed.method, parsed.params, *origin, size=size_of(parsed))
             )
         if isinstance(parsed, list):
             return self._receive_batch(parsed, responder, identity, headers)
@@ -110,7 +112,9 @@ class ServerConnection:
             if parsed.method == methods.CANCELLED:
                 self.dispatcher.cancel(parsed.params.get("requestId"))
             elif self._app.takes_notification(parsed.method):
-                self.dispatcher.start(ServerCall(None, parsed.method, parsed.params, *origin))
+                self.dispatcher.start(
+                    ServerCall(None, parsed.method, parsed.params, *origin, size=size_of(parsed))
+                )
         elif isinstance(parsed, Response) and self.session is not None:
             self.session.pending.settle(parsed)
         return responder.reply(None)
@@ -125,15 +129,16 @@ class ServerConnection:
         revision = revisions.REVISIONS.get(self.revision or "")
         if revision is None or not revision.batches:
             return responder.reply(Invalid("this revision has no batches").reply())
-        if len(messages) > (limit := self._running.limits.max_handlers):
-            return responder.reply(Invalid(f"a batch may have {limit:,} messages").reply())
         batch = BatchResponder(responder, len(messages))
         for message in messages:
             self.receive(message, batch, identity, headers)
         return None
 
-    def begin_session(self, peer: Peer) -> None:
-        self.session = session = Session(peer)
+    def begin_session(self, peer: Peer, size: int) -> None:
+        """``size`` is that of the request whose parts ``peer`` keeps. Raises `RemoteError`."""
+        self._running.kept.take(size)
+        self._session_size = size
+        self.session = session = Session(peer, self._running.kept)
         self.revision = peer.revision
         self._running.subscriptions.add(session.changes)
         if self.dispatcher.closing is not None:  # the input ended right behind the handshake
@@ -165,6 +170,9 @@ class ServerConnection:
         self.dispatcher.cancel_all()
         if self.session is not None:
             self._running.subscriptions.discard(self.session.changes)
+            self.session.changes.unwatch_all()
+            self._running.kept.release(self._session_size)
+            self._session_size = 0
         watchers, self.watchers, self.is_closed = self.watchers, (), True
         for watcher in watchers:
             watcher()
@@ -173,7 +181,7 @@ class ServerConnection:
 def encode_reply(reply: Response | list[Response], max_message_size: int) -> bytes:
     """A result that cannot be sent becomes an error, so that its caller still gets an outcome."""
     if isinstance(reply, list):
-        return b"[%s]" % b",".join(encode_reply(response, max_message_size) for response in reply)
+        return _encode_batch(reply, max_message_size)
     try:
         frame = jsonrpc.encode(reply)
         if len(frame) > MAX_MESSAGE_SIZE and len(frame) > max_message_size:
@@ -182,3 +190,15 @@ def encode_reply(reply: Response | list[Response], max_message_size: int) -> byt
         problem = RemoteError(INTERNAL_ERROR, f"the result cannot be sent: {error}")
         return jsonrpc.encode(Response(reply.id, problem))
     return frame
+
+
+def _encode_batch(responses: list[Response], max_message_size: int) -> bytes:
+    """A batch is one message too, or a thousand small requests could ask for gigabytes."""
+    frames = []
+    room = limit = max(MAX_MESSAGE_SIZE, max_message_size)
+    problem = RemoteError(INTERNAL_ERROR, f"the result cannot be sent: {too_large(limit)}")
+    for response in responses:
+        frame = encode_reply(response, max_message_size) if room > 0 else b""
+        room -= len(frame)
+        frames.append(frame if room > 0 else jsonrpc.encode(Response(response.id, problem)))
+    return b"[%s]" % b",".join(frames)

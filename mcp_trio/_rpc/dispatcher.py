@@ -9,6 +9,7 @@ from .._errors import RemoteError
 from .._log import log
 from .._wire import methods
 from .._wire.jsonrpc import INVALID_REQUEST, UNAVAILABLE, Id, Json, Response
+from .budgets import Budget
 from .call import Call
 
 _C = TypeVar("_C", bound=Call)
@@ -22,11 +23,15 @@ _EARLY_CANCEL_LIFE = 10
 class Slots:
     """A count of running handlers, with its limit. Several dispatchers may share it."""
 
-    def __init__(self, limit: int, error: RemoteError, on_release: Callable[[], object]) -> None:
+    def __init__(
+        self, limit: int, error: RemoteError, memory: Budget, on_release: Callable[[], object]
+    ) -> None:
         self.used = 0
         self.limit = limit
         #: The reply to a request that finds no slot.
         self.error = error
+        #: What the messages of the running handlers take.
+        self.memory = memory
         self.on_release = on_release
 
 
@@ -83,6 +88,7 @@ class Dispatcher(Generic[_C]):
         self._nursery.start_soon(self._run, call, after, done, name=call.method[:100])
         self.calls[call if call.id is None else call.id] = call
         self._slots.used += 1
+        self._slots.memory.used += call.size
         return None
 
     def _reason_to_refuse(self, call: _C, facts: methods.Method) -> RemoteError | None:
@@ -92,7 +98,7 @@ class Dispatcher(Generic[_C]):
             return RemoteError(UNAVAILABLE, self.closing)
         if self._slots.used >= self._slots.limit + _RESERVED_SLOTS * facts.urgent:
             return self._slots.error
-        return None
+        return self._slots.memory.refusal() if call.size else None
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self, call: _C, after: trio.Event | None, done: trio.Event | None) -> None:
@@ -108,6 +114,7 @@ class Dispatcher(Generic[_C]):
             error = self._explain(call, only_failure(group))
         finally:
             self._slots.used -= 1
+            self._slots.memory.used -= call.size
             self._slots.on_release()
             self._end(call, None if error is None else Response(call.id, error))
             if done is not None:

@@ -15,6 +15,9 @@ class Limits:
 
     Attributes:
         max_message_size: The largest message to accept, in bytes.
+        max_buffered_bytes: The memory for the unfinished messages of all connections together.
+            Sessions may keep as much again of their clients, and requests being served four times
+            as much. By default it is four times ``max_message_size``, and at least 128 MiB.
         max_connections: Beyond this, new connections wait, and idle HTTP ones make way.
         max_sessions: HTTP sessions of the revisions before 2026. One more gets a 503.
         max_handlers: Requests being served, subscriptions included. One more gets an error.
@@ -34,6 +37,7 @@ class Limits:
     """
 
     max_message_size: int = attrs.field(default=MAX_MESSAGE_SIZE, validator=gt(0))
+    max_buffered_bytes: int | None = attrs.field(default=None, validator=optional(gt(0)))
     max_connections: int = attrs.field(default=20_000, validator=gt(0))
     max_sessions: int = attrs.field(default=10_000, validator=gt(0))
     max_handlers: int = attrs.field(default=20_000, validator=gt(0))

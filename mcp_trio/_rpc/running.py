@@ -14,7 +14,9 @@ import trio
 
 from .._errors import RemoteError
 from .._scopes.nurseries import open_scope
+from .._wire.codec import memory_budget
 from .._wire.jsonrpc import UNAVAILABLE
+from .budgets import Budget, UnfinishedMessages
 from .changes import ChangeSubscription
 from .dispatcher import Slots
 from .limits import Limits
@@ -45,7 +47,15 @@ class RunningServer:
         self.connections = 0
         self.sessions = 0
         full = f"the server is at max_handlers ({limits.max_handlers:,}); try again later"
-        self.handlers = Slots(limits.max_handlers, RemoteError(UNAVAILABLE, full), self._wake)
+        buffered = limits.max_buffered_bytes or memory_budget(limits.max_message_size)
+        no_room = "are too large for the server's max_buffered_bytes; try again later"
+        requests = Budget(4 * buffered, f"the requests being served {no_room}")
+        self.handlers = Slots(
+            limits.max_handlers, RemoteError(UNAVAILABLE, full), requests, self._wake
+        )
+        self.unfinished = UnfinishedMessages(buffered)
+        #: What sessions keep: their clients' descriptions, and watched URIs.
+        self.kept = Budget(buffered, f"the open sessions {no_room}")
         self.subscriptions: set[ChangeSubscription] = set()
         #: By owner. Their tasks run in `nursery`.
         self.attachments: dict[object, Attachment] = {}

@@ -7,6 +7,7 @@ import attrs
 from .._errors import ConnectionLostError, McpError
 from .._wire import jsonrpc, methods
 from .._wire.jsonrpc import Json, Notification, Response
+from .budgets import Budget
 from .call import Responder
 from .changes import ChangeSubscription
 from .pending import Pending, PendingRequests
@@ -25,9 +26,9 @@ class Peer:
 class Session:
     """The state of one handshake: its peer, what that watches, and our open requests to it."""
 
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, budget: Budget) -> None:
         self.peer = peer
-        self.changes = ChangeSubscription(methods.LIST_CHANGES)
+        self.changes = ChangeSubscription(methods.LIST_CHANGES, budget)
         self.pending = PendingRequests[Pending]()
         self._ids = itertools.count(1)
         self._draining = False

@@ -40,7 +40,7 @@ class HandshakeEra:
                 raise RemoteError(RESOURCE_NOT_FOUND, error.message, error.data) from None
             if result.get("resultType") != "input_required":
                 if session is None and call.method == "initialize" and not call.over:
-                    call.connection.begin_session(call.peer)
+                    call.connection.begin_session(call.peer, call.size)
                 return downgrade_result(call.method, result, call.peer.revision)
             check_may_ask(call)
             assert session is not None

@@ -2,6 +2,7 @@
 
 import abc
 from collections import OrderedDict
+from collections.abc import Callable
 
 import trio
 
@@ -17,6 +18,8 @@ class Channel(abc.ABC):
 
     #: Whether input has ended, so that the frame received last may have been cut short.
     at_end = False
+    #: A function that is told, after each read, how many bytes of an unfinished frame are held.
+    on_unfinished: Callable[[int], object] = staticmethod(lambda size: None)
 
     @property
     def mid_frame(self) -> bool:
@@ -46,12 +49,14 @@ class LineChannel(Channel):
 
     @property
     def mid_frame(self) -> bool:
-        return self._lines.mid_line
+        return self._lines.unfinished_size > 0
 
     async def receive(self) -> list[bytes]:
         self._lines.check()
         if data := await self._stream.receive_some():
-            return self._lines.feed(data)
+            lines = self._lines.feed(data)
+            self.on_unfinished(self._lines.unfinished_size)
+            return lines
         self.at_end = True
         if last := self._lines.feed(b"\n"):  # a file often lacks its final newline
             return last

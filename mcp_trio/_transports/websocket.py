@@ -18,15 +18,19 @@ SUBPROTOCOL = "mcp"
 _MAX_HANDSHAKE = 256 * 1024
 _CLOSE_TIMEOUT = 0.25
 _MESSAGE_TOO_BIG = 1009
+_CONTROL_ALLOWANCE = 16 * 1024 * 1024  # Between two messages, this is months of pings and pongs.
+_READ_AHEAD = 256 * 1024
 _QUEUE = 16  # messages read ahead; with 1, a disconnect would hide behind the next message
 
 
 class _GuardedStream(trio.abc.Stream):
     """trio-websocket never wakes a handshake whose socket has ended, nor bounds its size."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, on_data: Callable[[int], Awaitable[None]]) -> None:
+        """``on_data`` is given the size of each read, and may delay it or raise."""
         self.handshake: trio.CancelScope | None = trio.CancelScope()
         self._connection = connection
+        self._on_data = on_data
         self._received = 0
 
     def _fail_handshake(self) -> None:
@@ -43,6 +47,7 @@ class _GuardedStream(trio.abc.Stream):
             self._received += len(data)
             if not data or self._received > _MAX_HANDSHAKE:
                 self._fail_handshake()
+        await self._on_data(len(data))
         return data
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
@@ -77,6 +82,9 @@ class WebSocketChannel(Channel):
         self._limit = max_message_size
         self._socket: trio_websocket.WebSocketConnection | None = None
         self._unsent: list[bytes] = []
+        self._since_message = 0
+        self._receiving = False
+        self._reader = trio.lowlevel.ParkingLot()
 
     @property
     def is_open(self) -> bool:
@@ -84,7 +92,7 @@ class WebSocketChannel(Channel):
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, handshake: Handshake) -> None:
-        stream = _GuardedStream(self._connection)
+        stream = _GuardedStream(self._connection, self._note_data)
         limits = {"max_message_size": self._limit, "message_queue_size": _QUEUE}
         try:
             async with open_scope() as nursery:
@@ -101,8 +109,19 @@ class WebSocketChannel(Channel):
             self._connection.close()
             self.settled.set()
 
+    async def _note_data(self, size: int) -> None:
+        """Bound what trio-websocket keeps: it counts neither empty fragments nor queued bytes."""
+        self._since_message += size
+        while self._since_message > _READ_AHEAD and not self._receiving:
+            await self._reader.park()
+        if self._since_message > 2 * self._limit + _CONTROL_ALLOWANCE:
+            raise trio.BrokenResourceError("too many frames have come without a message")
+        self.on_unfinished(self._since_message)
+
     async def receive(self) -> list[bytes]:
         assert self._socket is not None
+        self._receiving = True
+        self._reader.unpark()
         try:
             message = await self._socket.get_message()
         except trio_websocket.ConnectionClosed as closed:
@@ -113,6 +132,10 @@ class WebSocketChannel(Channel):
             if code == _MESSAGE_TOO_BIG and str(self._limit) in text:
                 raise too_large(self._limit) from None
             raise trio.BrokenResourceError(f"WebSocket close code {code} {text}".strip()) from None
+        finally:
+            self._receiving = False
+        self._since_message = 0
+        self.on_unfinished(0)
         frame = message.encode() if isinstance(message, str) else bytes(message)
         if len(frame) > self._limit:  # trio-websocket counts characters
             raise too_large(self._limit)

@@ -1,9 +1,11 @@
 """JSON values to bytes and back, without loss and within a nesting limit."""
 
+import gc
 import json
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -25,6 +27,11 @@ def too_large(limit: int) -> LimitError:
     return LimitError(f"a message is larger than max_message_size ({limit:,} bytes)")
 
 
+def memory_budget(max_message_size: int) -> int:
+    """Return the bytes that several of a peer's messages may take together."""
+    return max(128 * 1024 * 1024, 4 * max_message_size)
+
+
 def _too_deep() -> LimitError:
     return LimitError(f"a message is nested deeper than the limit of {MAX_DEPTH} levels")
 
@@ -37,7 +44,10 @@ def _as_json(value: object) -> object:
 
 _encode = msgspec.json.Encoder(enc_hook=_as_json).encode
 _encode_escaped = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_json).encode
-_decode = msgspec.json.Decoder().decode
+# msgspec's own conversion takes 10 microseconds for a float such as 1e308: 2 s for a megabyte.
+_decode = msgspec.json.Decoder(float_hook=float).decode
+# Signs of what only the standard library reads: a BOM, a lone surrogate, and Python's non-numbers.
+_NOT_QUITE_JSON = (b"\xef\xbb\xbf", b"\\ud", b"\\uD", b"NaN", b"Infinity")
 
 
 def encode(value: object) -> bytes:
@@ -69,17 +79,48 @@ def _refuse_non_finite(value: object, data: bytes) -> None:
 
 def decode(data: bytes) -> Any:
     """Return the value. Raises ValueError, which is a `LimitError` if it is too deep."""
+    if len(data) <= _LONG or not gc.isenabled():
+        return _decode_within_depth(data)
+    # Python 3.11 would search the growing value for cycles again and again, which triples the cost.
+    gc.disable()
+    try:
+        return _decode_within_depth(data)
+    finally:
+        gc.enable()
+
+
+def _decode_within_depth(data: bytes) -> Any:
     try:
         try:
             value = _decode(data)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            # Slower, but it takes a BOM, lone surrogates, and the NaN that Python peers write.
-            value = json.loads(data.decode("utf-8-sig"))
+            if not any(sign in data for sign in _NOT_QUITE_JSON):
+                raise
+            value = json.loads(data.decode().removeprefix("\ufeff"))
     except RecursionError:
         raise _too_deep() from None
-    if len(data) > 2 * MAX_DEPTH and _may_be_deep(data) and depth_of(value) > MAX_DEPTH:
+    deep = len(data) > 2 * MAX_DEPTH and _may_be_deep(data)
+    if deep and any(islice(_decoded_levels(value), MAX_DEPTH + 1, None)):
+        del value  # or the traceback would keep it
         raise _too_deep()
     return value
+
+
+def footprint(value: object) -> int:
+    """Return the bytes of memory that a decoded value takes, which may be 40 times its text's."""
+    size = 0
+    for level in _decoded_levels(value):
+        keys = chain.from_iterable([item for item in level if type(item) is dict])
+        size += sum(map(sys.getsizeof, chain(level, keys)))
+    return size
+
+
+def _decoded_levels(value: object) -> Iterator[list[Any]]:
+    """Like `_levels`, but ten times as quick, and only for plain lists and dicts."""
+    level = [value]
+    while level:
+        yield level
+        level = gc.get_referents(*level)
 
 
 def depth_of(value: object) -> int:

@@ -23,6 +23,9 @@ UNAVAILABLE = -31503
 #: Only a server of the stateless era sends these.
 STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 
+#: A batch's calls all begin in one turn of the scheduler.
+MAX_BATCH = 1_000
+
 Id = int | str
 Json = dict[str, Any]
 
@@ -34,6 +37,8 @@ class Request:
     id: Id
     method: str
     params: Json
+    #: The bytes of the frame that it came in, if a peer sent it.
+    frame_size: int = attrs.field(default=0, eq=False, repr=False)
 
     def to_wire(self) -> Json:
         return {"jsonrpc": "2.0", "id": self.id, "method": self.method, "params": self.params}
@@ -45,6 +50,8 @@ class Notification:
 
     method: str
     params: Json
+    #: The bytes of the frame that it came in, if a peer sent it.
+    frame_size: int = attrs.field(default=0, eq=False, repr=False)
 
     def to_wire(self) -> Json:
         wire: Json = {"jsonrpc": "2.0", "method": self.method}
@@ -115,8 +122,10 @@ def parse(frame: bytes) -> Message | list[Message]:
             raise
         return Invalid(f"not JSON: {excerpt(str(error))}", PARSE_ERROR)
     if type(value) is list and value:
-        return [_classify(item) for item in value]
-    return _classify(value)
+        if len(value) > MAX_BATCH:
+            return Invalid(f"a batch may have {MAX_BATCH:,} messages")
+        return [_classify(item, len(frame)) for item in value]
+    return _classify(value, len(frame))
 
 
 def parse_from_client(frame: bytes) -> Message | list[Message]:
@@ -127,7 +136,7 @@ def parse_from_client(frame: bytes) -> Message | list[Message]:
         return Invalid(str(error), id=_salvage_request_id(frame))
 
 
-def _classify(value: Any) -> Message:
+def _classify(value: Any, frame_size: int = 0) -> Message:
     if type(value) is not dict:
         return Invalid("a message must be a JSON object")
     message_id = value.get("id")
@@ -143,11 +152,11 @@ def _classify(value: Any) -> Message:
     if value.get("jsonrpc", "2.0") != "2.0":
         return Invalid('jsonrpc must be "2.0"', id=message_id)
     if message_id is not None:
-        return Request(message_id, method, params)
+        return Request(message_id, method, params, frame_size)
     # Some peers give a notification a null id. A request with one would wait in vain.
     if value.get("id") is not None or ("id" in value and not method.startswith("notifications/")):
         return Invalid("id must be a string or an integer")
-    return Notification(method, params)
+    return Notification(method, params, frame_size)
 
 
 def _classify_reply(value: Json, reply_id: Id | None) -> Message:

@@ -6,7 +6,7 @@ from .codec import too_large
 
 
 class LineSplitter:
-    """Cuts bytes into lines at LF alone, in linear time and bounded memory."""
+    """A parser that cuts bytes into lines at LF alone, in linear time and bounded memory."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -14,8 +14,9 @@ class LineSplitter:
         self._overflowed = False
 
     @property
-    def mid_line(self) -> bool:
-        return bool(self._unfinished)
+    def unfinished_size(self) -> int:
+        """The bytes that it holds of a line that has not ended."""
+        return len(self._unfinished)
 
     def feed(self, data: bytes) -> list[bytes]:
         """Return the lines that ``data`` completes, but for blank ones."""

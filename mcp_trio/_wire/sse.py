@@ -16,12 +16,14 @@ def encode(frame: bytes) -> bytes:
 
 @attrs.define
 class Event:
+    """One event of a stream: its type, and its data lines joined by LF."""
+
     name: bytes
     data: bytes
 
 
 class EventParser:
-    """Reads one stream, which may go on over several connections.
+    """The parser of one stream, which may go on over several connections.
 
     Attributes:
         last_id: The id of the last whole event, or empty.

@@ -6,13 +6,14 @@ There are two ways to read. `Model.from_wire` is exact, for what we are about to
 
 import typing
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 import attrs
 import cattrs
 
-from .._log import log
+from .._log import FloodLog
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound="Model")
@@ -90,9 +91,19 @@ class Model:
 evolve: Callable[..., Any] = attrs.evolve
 
 
-def read_tolerantly(cls: type[_M], data: object) -> _M:
-    """Like `Model.from_wire`, but an optional field that does not fit is logged and left out."""
-    return _tolerant.structure(data, cls)
+_misfit_log: ContextVar[FloodLog] = ContextVar("misfit_log")
+
+
+def read_tolerantly(cls: type[_M], data: object, log: FloodLog | None = None) -> _M:
+    """Like `Model.from_wire`, but an optional field that does not fit is logged and left out.
+
+    Each read makes one warning at most. Reads that share a ``log`` make one between them.
+    """
+    token = _misfit_log.set(log or FloodLog())
+    try:
+        return _tolerant.structure(data, cls)
+    finally:
+        _misfit_log.reset(token)
 
 
 class _MisfitError(ValueError):
@@ -194,7 +205,9 @@ def _structure_model(cls: type, converter: cattrs.Converter) -> _Hook:
                     needed = key in required or (key in _ESSENTIAL and value)
                     if needed or converter is not _tolerant:
                         raise
-                    log.warning("ignored a field of a peer's %s: %s", cls.__name__, error)
+                    _misfit_log.get().warning(
+                        "ignored a field of a peer's %s: %s", cls.__name__, error
+                    )
         try:
             return cls(extra=extra, **known)
         except TypeError:

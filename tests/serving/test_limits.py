@@ -225,7 +225,7 @@ async def test_a_message_without_end_is_cut_off(kind, serve):
 
 
 async def test_a_websocket_message_of_endless_empty_fragments_is_cut_off(serve, monkeypatch):
-    monkeypatch.setattr("mcp_trio._transports.server.websocket._CONTROL_ALLOWANCE", 0)
+    monkeypatch.setattr("mcp_trio._transports.websocket._CONTROL_ALLOWANCE", 0)
     app, place = await serve("ws", max_message_size=1000)
     with await place.connect() as peer:
         for _ in range(30):

@@ -6,6 +6,7 @@ from ..._errors import ConnectionLostError, NotTheServersFaultError, ProtocolErr
 from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._log import trace
+from ..._rpc.backlog import Pacer
 from ..._targets import WebTarget
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
@@ -91,6 +92,7 @@ class Endpoint:
     ) -> Ending:
         """Read an event stream up to the response. A standing stream has no ``request``."""
         events.restart()
+        pacer = Pacer()
         while True:
             try:
                 if not (chunk := await reply.read_some()):
@@ -101,6 +103,8 @@ class Endpoint:
             except LimitError as error:
                 raise ProtocolError(str(error)) from None
             for event in arrived:
+                if pacer.is_due(len(event.data)):
+                    await pacer.pause()
                 if event.name != b"message" or not event.data.strip():
                     continue
                 if response := await self._deliver(event.data, request, on_related):

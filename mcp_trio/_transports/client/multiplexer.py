@@ -1,6 +1,5 @@
 """The multiplexer: many exchanges on one duplex channel."""
 
-from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -8,8 +7,9 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._errors import McpError, ProtocolError
-from ..._log import log, trace
+from ..._log import FloodLog, log, trace
 from ..._os.streams import BROKEN
+from ..._rpc.backlog import FULL, Backlog, Pacer
 from ..._rpc.pending import Pending, PendingRequests
 from ..._scopes.nurseries import open_scope
 from ..._text import excerpt
@@ -24,8 +24,6 @@ from .base import OnRelated, Transport
 if TYPE_CHECKING:
     from ..._os.process import Child
 
-MAX_BACKLOG = 10_000  # notifications that one call may leave unread
-_MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 _CLOSING_TIMEOUT = 0.25  # seconds to read on after a write fails, and to write on before closing
 
 Outgoing = Request | Notification | Response | list[Response]
@@ -34,15 +32,14 @@ Outgoing = Request | Notification | Response | list[Response]
 class _Exchange(Pending):
     """What the reader has for one caller. The reader never waits for that caller."""
 
-    __slots__ = ("backlog", "backlog_bytes", "method", "ticket")
+    __slots__ = ("backlog", "method", "ticket")
 
     def __init__(self, method: str, ticket: object, *, wants_related: bool) -> None:
         super().__init__()
         self.method = method
         #: What the outbox needs in order to take the request back.
         self.ticket = ticket
-        self.backlog: deque[tuple[Notification, int]] | None = deque() if wants_related else None
-        self.backlog_bytes = 0
+        self.backlog = Backlog[Notification]() if wants_related else None
 
 
 class Multiplexer(Transport):
@@ -54,6 +51,8 @@ class Multiplexer(Transport):
         self._outbox = Outbox(channel)
         self._pending = PendingRequests[_Exchange]()
         self._unsent: set[int] = set()
+        self._pacer = Pacer()
+        self._log = FloodLog()
         #: How many messages have gone out since the server last replied, and the last one's id.
         self._sent_since_reply = 0
         self._last_sent: int | None = None
@@ -76,9 +75,7 @@ class Multiplexer(Transport):
         try:
             while True:
                 if exchange.backlog and on_related is not None:
-                    notification, size = exchange.backlog.popleft()
-                    exchange.backlog_bytes -= size
-                    await on_related(notification)
+                    await exchange.backlog.pass_on(on_related)
                 elif exchange.response is not None:
                     return exchange.response.unwrap()
                 elif self.failure is not None:
@@ -128,7 +125,7 @@ class Multiplexer(Transport):
     async def _read(self) -> None:
         try:
             while True:
-                self._deliver_all(await self._channel.receive())
+                await self._deliver_all(await self._channel.receive())
         except trio.EndOfChannel:
             exited = self.child is not None and self.child.returncode is not None
             self.end("the server exited" if exited else "the server closed the connection")
@@ -147,9 +144,11 @@ class Multiplexer(Transport):
             )  # replies and the exit status may still be on their way
             self.end(f"could not write to the server: {error}", error)
 
-    def _deliver_all(self, frames: list[bytes]) -> None:
+    async def _deliver_all(self, frames: list[bytes]) -> None:
         for frame in frames:  # not in the reader's own loop, which would keep the last one alive
             self._deliver(frame)
+            if self._pacer.is_due(len(frame)):
+                await self._pacer.pause()
 
     def _deliver(self, frame: bytes) -> None:
         trace("<", frame)
@@ -162,7 +161,7 @@ class Multiplexer(Transport):
             (parsed,) if type(parsed) is Response else self._without_requests(parsed, frame)
         ):
             if isinstance(message, Notification):
-                self._route(message, len(frame))
+                self._route(message)
             elif message.id is None:
                 self._deliver_anonymous(message, frame)
             else:
@@ -181,7 +180,9 @@ class Multiplexer(Transport):
             if only in self._pending and not self._outbox.holds(self._pending[only].ticket):
                 self._pending.settle(Response(only, reply.outcome))
                 return
-        log.warning("the server reported an error for no request: %s", excerpt(str(reply.outcome)))
+        self._log.warning(
+            "the server reported an error for no request: %s", excerpt(str(reply.outcome))
+        )
 
     def _look_behind_noise(self, frame: bytes) -> Response | None:
         """Forgive a banner without a newline. Later on, such a line may be the server's own log."""
@@ -190,10 +191,12 @@ class Multiplexer(Transport):
             return None
         if facts(pending.method).opens:
             return reply
-        log.warning("skipped a line that has a reply to %s behind other output", pending.method)
+        self._log.warning(
+            "skipped a line that has a reply to %s behind other output", pending.method
+        )
         return None
 
-    def _route(self, notification: Notification, size: int) -> None:
+    def _route(self, notification: Notification) -> None:
         params = notification.params
         if notification.method == PROGRESS:
             owner = jsonrpc.own_id(params.get("progressToken"))
@@ -210,17 +213,13 @@ class Multiplexer(Transport):
         exchange = self._pending[owner]
         if exchange.backlog is None:
             return
-        if len(exchange.backlog) >= MAX_BACKLOG or exchange.backlog_bytes > _MAX_BACKLOG_BYTES:
-            exchange.backlog.clear()
-            problem = (
-                f"over {MAX_BACKLOG:,} notifications, or 64 MiB, wait for this call's callback"
-            )
-            exchange.response = Response(owner, ProtocolError(problem))
-            self._abort(owner)
-        else:
-            exchange.backlog.append((notification, size))
-            exchange.backlog_bytes += size
+        if exchange.backlog.offer(notification, notification.to_wire()):
             exchange.wake()
+        else:
+            exchange.backlog.clear()
+            problem = ProtocolError(f"{FULL}, wait for this call's callback")
+            exchange.response = Response(owner, problem)
+            self._abort(owner)
 
 
 def open_multiplexer(

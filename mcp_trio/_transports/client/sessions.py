@@ -1,12 +1,13 @@
 """What Streamable HTTP had before 2026: session ids, cancel notices and DELETE."""
 
 import math
-from contextlib import suppress
+from collections.abc import Callable
 
 import trio
 
 from ..._http.reply import Reply
 from ..._log import trace
+from ..._rpc.backlog import Backlog
 from ..._scopes.nurseries import open_scope
 from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc
@@ -20,7 +21,6 @@ from .session_endpoint import SessionEndpoint, can_resume
 from .standing_stream import StandingStream
 
 _STREAM_TIMEOUT = 0.5  # for the head of the GET stream, which some servers hold back
-_MAX_STRAY_PROGRESS = 1000
 #: A cancel notice takes another connection, and is ignored if it overtakes its request. So it
 #: stays this many seconds behind, unless the server has begun to answer.
 _HEAD_START = 0.05
@@ -42,7 +42,7 @@ class HttpSessions:
         #: Requests that the server would go on with, were we only to close their POST.
         self._running: dict[Id, SessionEndpoint] = {}
         self._no_notice_before: dict[Id, float] = {}
-        self._stray_progress: dict[Id | None, trio.MemorySendChannel[Notification]] = {}
+        self._stray_progress: dict[Id | None, Callable[[Notification], None]] = {}
 
     async def exchange(
         self, request: Request, body: bytes, on_related: OnRelated | None
@@ -53,11 +53,17 @@ class HttpSessions:
         # Some servers report a call's progress on the GET stream instead of its own.
         @trio.lowlevel.enable_ki_protection
         async def forward() -> None:
-            async for notification in receiver:
-                await on_related(notification)
+            while True:
+                await backlog.pass_on(on_related)
+                await forwarder.park()
 
-        sender, receiver = trio.open_memory_channel[Notification](_MAX_STRAY_PROGRESS)
-        self._stray_progress[request.id] = sender
+        def queue(notification: Notification) -> None:
+            # Later progress makes up for what a full backlog drops.
+            backlog.offer(notification, notification.params)
+            forwarder.unpark()
+
+        backlog, forwarder = Backlog[Notification](), trio.lowlevel.ParkingLot()
+        self._stray_progress[request.id] = queue
         try:
             async with open_scope() as nursery:
                 nursery.start_soon(forward)
@@ -120,9 +126,8 @@ class HttpSessions:
     async def _route_progress(self, notification: Notification) -> None:
         assert notification.method == PROGRESS
         token = jsonrpc.own_id(notification.params.get("progressToken"))
-        if sender := self._stray_progress.get(token):
-            with suppress(trio.WouldBlock):  # Later progress makes up for what is dropped.
-                sender.send_nowait(notification)
+        if queue := self._stray_progress.get(token):
+            queue(notification)
 
     def _abort(self, request_id: Id) -> None:
         if (session := self._running.pop(request_id, None)) is not None:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import trio
 
 from ..._log import log, trace
 from ..._os.streams import BROKEN
+from ..._rpc.backlog import Pacer
 from ..._rpc.connection import NO_HEADERS, Application, ServerConnection, encode_reply
 from ..._rpc.identity import Identity, seconds_left
 from ..._rpc.running import RunningServer
@@ -14,7 +16,7 @@ from ..._rpc.session import Session
 from ..._scopes.nurseries import open_scope
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
-from ..._wire.jsonrpc import PARSE_ERROR, Invalid, Message, Response
+from ..._wire.jsonrpc import PARSE_ERROR, UNAVAILABLE, Invalid, Message, Response
 from ..channel import Channel, Outbox
 
 #: Seconds to go on answering after a FIN, which a half-close and a departure both look like.
@@ -50,6 +52,7 @@ class DuplexConnection:
         self._identity = identity
         self._guarded = guarded
         self._outbox = Outbox(channel)
+        self._pacer = Pacer()
         self._unread = 0
         self._draining = trio.Event()
         self._lifetime = trio.CancelScope()
@@ -88,10 +91,18 @@ class DuplexConnection:
 
     @trio.lowlevel.enable_ki_protection
     async def _read(self) -> None:
+        reading, unfinished = trio.CancelScope(), self._running.unfinished
+        self._channel.on_unfinished = partial(unfinished.note, reading)
         try:
-            with trio.CancelScope() as reading:
+            with reading:
                 await self._read_frames(reading)
-            log.info("closed a connection whose message did not come in time")
+            if trio.current_time() < reading.deadline:
+                self.reply(Invalid(unfinished.problem, UNAVAILABLE).reply())
+                with trio.move_on_after(SOCKET_GRACE):
+                    await self._outbox.drain()
+                log.info("closed a connection whose message had to make way for others")
+            else:
+                log.info("closed a connection whose message did not come in time")
             self._lifetime.cancel()
         except trio.EndOfChannel:
             self._begin_drain("the connection is closing", self._grace)
@@ -100,6 +111,9 @@ class DuplexConnection:
             self._begin_drain("the connection is closing", self._grace)
         except BROKEN:
             self._lifetime.cancel()
+        finally:
+            reading.cancel()  # A WebSocket's own reader may report once more.
+            unfinished.note(reading, 0)
 
     async def _read_frames(self, reading: trio.CancelScope) -> None:
         limits, channel = self._running.limits, self._channel
@@ -126,6 +140,8 @@ class DuplexConnection:
             stranger = False
             if self._unread > _MAX_UNREAD_REPLIES and self._outbox.congested:
                 await self._outbox.drain()
+            if self._pacer.is_due():
+                await self._pacer.pause()
 
     def _deliver(self, frame: bytes) -> Message | list[Message]:
         trace("<", frame)

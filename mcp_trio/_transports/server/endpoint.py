@@ -5,6 +5,7 @@ import trio
 from ..._errors import RemoteError
 from ..._http.exchange import Exchange, Headers, HttpError
 from ..._log import trace
+from ..._rpc.budgets import SMALL_UNFINISHED
 from ..._rpc.connection import Application, ServerConnection
 from ..._rpc.identity import FORBIDDEN, Identity
 from ..._rpc.rates import RATE_LIMITED
@@ -87,18 +88,34 @@ class Endpoint:
                 request_id=parsed.id if isinstance(parsed, Request) else None,
             )
 
+    async def _read_body(self, exchange: Exchange) -> bytes:
+        limits, unfinished = self._running.limits, self._running.unfinished
+        deadline = trio.current_time() + limits.body_timeout
+        body = bytearray()
+        while len(body) <= min(SMALL_UNFINISHED, limits.max_message_size):
+            if not (piece := await exchange.read_some(deadline)):
+                return bytes(body)
+            body += piece
+        try:
+            with trio.CancelScope() as reading:
+                while len(body) <= limits.max_message_size:
+                    unfinished.note(reading, len(body))
+                    if not (piece := await exchange.read_some(deadline)):
+                        return bytes(body)
+                    body += piece
+                raise Rejection(413, str(too_large(limits.max_message_size)))
+            raise Rejection(503, unfinished.problem, RETRY_SOON, code=UNAVAILABLE)
+        finally:
+            unfinished.note(reading, 0)
+            body.clear()  # or a rejection's traceback would keep it
+
     async def _read_message(self, exchange: Exchange) -> Message | list[Message]:
         limits = self._running.limits
         announced = exchange.headers.get("content-length", "")
         size = int(announced) if announced.isdecimal() and len(announced) < 30 else 0
-        deadline = trio.current_time() + limits.body_timeout
-        body = bytearray()
-        while size <= limits.max_message_size and (piece := await exchange.read_some(deadline)):
-            body += piece
-            size = len(body)
         if size > limits.max_message_size:
             raise Rejection(413, str(too_large(limits.max_message_size)))
-        frame = bytes(body)
+        frame = await self._read_body(exchange)
         trace("<", frame)
         parsed = jsonrpc.parse_from_client(frame)
         if isinstance(parsed, Invalid):

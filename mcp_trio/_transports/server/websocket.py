@@ -1,6 +1,5 @@
 """Serves a WebSocket. Its opening request is checked as any HTTP request is."""
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -20,8 +19,6 @@ from .duplex import DuplexConnection
 from .guard import Guard
 from .rejections import Rejection, reject
 
-_CONTROL_ALLOWANCE = 64 * 1024 * 1024  # between two messages: years of pings and pongs
-
 
 class _Rewindable(Connection):
     """A connection whose opening request trio-websocket can read again, once we have."""
@@ -30,8 +27,6 @@ class _Rewindable(Connection):
         self._inner = inner
         self._seen = b""
         self._recording = True
-        #: How many more bytes may come. trio-websocket would keep empty fragments without end.
-        self.allowance = math.inf
 
     def rewind(self) -> None:
         self._recording = False
@@ -44,11 +39,7 @@ class _Rewindable(Connection):
         if seen := self._seen:
             self._seen = b""
             return seen
-        data = await self._inner.receive_some()
-        self.allowance -= len(data)
-        if self.allowance < 0:
-            raise trio.BrokenResourceError("too many frames have come without a message")
-        return data
+        return await self._inner.receive_some()
 
     def send_nowait(self, data: bytes | memoryview) -> int:
         return self._inner.send_nowait(data)
@@ -62,21 +53,6 @@ class _Rewindable(Connection):
     @property
     def plain(self) -> PlainConnection:
         return self._inner.plain
-
-
-class _Channel(WebSocketChannel):
-    """A server's WebSocket, which limits the bytes that may come between two messages."""
-
-    def __init__(self, connection: _Rewindable, max_message_size: int) -> None:
-        super().__init__(connection, max_message_size)
-        self._wire = connection
-
-    async def receive(self) -> list[bytes]:
-        self._wire.allowance = 4 * self._limit + _CONTROL_ALLOWANCE
-        try:
-            return await super().receive()
-        finally:
-            self._wire.allowance = math.inf  # what is read ahead meanwhile has a queue's bound
 
 
 async def serve_upgrade(
@@ -109,7 +85,7 @@ async def _serve(
     headers: Mapping[str, str],
 ) -> None:
     limits = running.limits
-    channel = _Channel(connection, limits.max_message_size)
+    channel = WebSocketChannel(connection, limits.max_message_size)
     accepted: list[trio_websocket.WebSocketConnection] = []
 
     async def handshake(
