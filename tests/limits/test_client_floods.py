@@ -156,10 +156,10 @@ async def test_a_servers_open_requests_are_bounded_in_memory():
     ids=["errors for nobody", "requests out of place", "logs that fail their callback"],
 )
 async def test_a_flood_makes_one_warning(protocol, message, caplog):
-    script = {"acme/flood": lambda request: [(reply(request), 1), (message, 100)]}
+    script = {"acme/flood": lambda request: [(message, 100), (reply(request), 1)]}
     async with flooded_client("tcp", script, protocol=protocol, on_log=lambda _: 1 / 0) as client:
+        await client.notify("acme/news")  # An error without an id may be about this.
         await client.request("acme/flood")
-        await client.ping()
     assert len(warnings(caplog)) == 1
 
 
