@@ -140,7 +140,7 @@ async def test_an_unsaved_token_does_not_undo_a_logout_elsewhere(
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and lowers a resource limit")
 @pytest.mark.parametrize(
     ("action", "lacking"),
-    [("refresh", "descriptors"), ("logout", "descriptors")],
+    [("refresh", "descriptors"), ("logout", "descriptors"), ("refresh", "threads")],
 )
 async def test_a_machine_that_runs_short_loses_no_login(site, issuer, tmp_path, action, lacking):
     if lacking == "threads":  # Looking up a name takes one.
