@@ -13,7 +13,7 @@ import trio
 from .. import types
 from .._errors import RemoteError, check_callback
 from .._log import log
-from .._schema.validation import Schema
+from .._schema.validation import PeerSchema
 from .._text import excerpt
 from .._wire import revisions
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json
@@ -22,6 +22,8 @@ from ..types._model import evolve, read_tolerantly
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _M = TypeVar("_M", bound=types.Model)
+
+_FORM_TIME = 0.01  # seconds of CPU time to compile a form, and again to check an answer
 
 #: A function of one argument, synchronous or not.
 Callback = Callable[[_T], Awaitable[_R] | _R]
@@ -123,6 +125,7 @@ async def _elicit(
     content = None
     if reply.action == "accept" and isinstance(request, types.ElicitRequestFormParams):
         content = _filled_in(request.requested_schema, reply.content or {})
+        await trio.lowlevel.cancel_shielded_checkpoint()  # one message may hold many forms
     answer: types.ElicitResult = evolve(reply, content=content)
     return answer.to_wire()
 
@@ -133,8 +136,8 @@ def _filled_in(form: Json, given: Json) -> Json:
         for name, field in fields.items():
             if isinstance(field, dict) and field.get("default") is not None:
                 content.setdefault(name, field["default"])
-    with suppress(ValueError):  # a form that is no valid schema is the server's to judge
-        if Schema(form).problem(content):
+    with suppress(ValueError):  # a form that is malformed or costly is the server's to judge
+        if PeerSchema(form, _FORM_TIME).problem(content, _FORM_TIME):
             log.warning("the answer from on_elicit does not fit the server's form")
     return content
 

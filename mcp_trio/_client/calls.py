@@ -132,18 +132,22 @@ class Caller:
             tool = await self._look_up(name, stale=tool)  # it was refused before it ran
             headers = tool.headers_for(arguments)
             result = await self._exchange_input("tools/call", params, options, headers)
-        if options.typed and tool.problem_with(result):
-            await self.check_result(name, result, tool)
+        if options.typed and (problem := tool.problem_with(result)):
+            await self._confirm(problem, name, result, tool)
         return result
 
     async def check_result(self, name: str, result: Json, tool: KnownTool | None = None) -> None:
         """Raise `ProtocolError` if a result does not fit the output schema of its tool."""
         assert self.supervisor.session is not None
         tool = tool or self.supervisor.session.tools.known.get(name, UNLISTED)
-        if tool.problem_with(result):
-            tool = await self._look_up(name, stale=tool)  # The schema may have changed.
-            if problem := tool.problem_with(result):
-                raise ProtocolError(problem)
+        if problem := tool.problem_with(result):
+            await self._confirm(problem, name, result, tool)
+
+    async def _confirm(self, problem: str, name: str, result: Json, tool: KnownTool) -> None:
+        """Raise `ProtocolError`, unless the result fits the tool's schema as it is now listed."""
+        fresh = await self._look_up(name, stale=tool)
+        if remaining := problem if fresh.has_same_output(tool) else fresh.problem_with(result):
+            raise ProtocolError(remaining)
 
     async def _look_up(self, name: str, stale: KnownTool | None = None) -> KnownTool:
         session = self.supervisor.live_session or await self.next_session()

@@ -6,7 +6,7 @@ import trio
 
 from .._errors import HttpStatusError, ProtocolError, RemoteError
 from .._log import log
-from .._schema.validation import Schema
+from .._schema.validation import PeerSchema
 from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._wire import headers
@@ -20,11 +20,15 @@ _MAX_KNOWN = 1_000_000
 class KnownTool:
     """A listed tool's header annotations, output schema and support for tasks."""
 
-    def __init__(self, tool: Json, *, uses_headers: bool) -> None:
-        """Raise ValueError if the tool's header annotations make it unusable."""
+    def __init__(self, tool: Json, warned: set[str], *, uses_headers: bool) -> None:
+        """Raise ValueError if the tool's header annotations make it unusable.
+
+        ``warned`` holds the tools whose results have gone unchecked, and outlasts a listing.
+        """
+        self._warned = warned
         self._name: str = tool["name"]
         self._output_schema = schema if type(schema := tool.get("outputSchema")) is dict else None
-        self._compiled: Schema | None = None
+        self._compiled: PeerSchema | None = None
         execution = tool.get("execution")
         #: Whether it may or must run as a task. Only a list of 2025-11-25 says so.
         self.task_support = execution.get("taskSupport") if type(execution) is dict else None
@@ -36,7 +40,11 @@ class KnownTool:
         values = headers.param_values(self._headers, arguments)
         return {name: headers.encode_value(value) for name, value in values.items()}
 
+    def has_same_output(self, other: "KnownTool") -> bool:
+        return self._output_schema == other._output_schema
+
     def problem_with(self, result: Json) -> str | None:
+        """Say how a result breaks the output schema. One that cannot be checked is let through."""
         if self._output_schema is None or result.get("isError"):
             return None
         if result.get("resultType") not in ("complete", None):
@@ -45,20 +53,28 @@ class KnownTool:
         if content == [] and self._output_schema.get("type") == "object":  # PHP's empty object
             content = result["structuredContent"] = {}
         try:
-            self._compiled = self._compiled or Schema(self._output_schema)
+            self._compiled = self._compiled or PeerSchema(self._output_schema)
+            mismatch = self._compiled.problem(content)
         except ValueError as error:
-            problem = f"has an output schema that cannot be used: {error}"
+            if self._compiled is None:
+                self._output_schema = None  # so that it is not compiled again for every result
+            self._warn(error)
+            return None
+        if mismatch is None:
+            return None
+        if content is None:
+            problem = "has an output schema, but returned no structured content"
         else:
-            if (mismatch := self._compiled.problem(content)) is None:
-                return None
-            if content is None:
-                problem = "has an output schema, but returned no structured content"
-            else:
-                problem = f"returned structured content that breaks its schema: {mismatch}"
+            problem = f"returned structured content that breaks its schema: {mismatch}"
         return f"the tool {excerpt(self._name)} {problem}"
 
+    def _warn(self, error: ValueError) -> None:
+        if (name := excerpt(self._name)) not in self._warned:
+            self._warned.add(name)
+            log.warning("a result of %s was not checked against its output schema: %s", name, error)
 
-UNLISTED = KnownTool({"name": ""}, uses_headers=False)
+
+UNLISTED = KnownTool({"name": ""}, set(), uses_headers=False)
 
 
 class ToolIndex:
@@ -67,6 +83,7 @@ class ToolIndex:
     def __init__(self) -> None:
         self.known: dict[str, KnownTool] = {}
         self._unlisted = 0
+        self._warned: set[str] = set()
         self._listing = trio.Lock()
 
     def invalidate(self) -> None:
@@ -83,7 +100,7 @@ class ToolIndex:
         for tool in reversed(tools) if type(tools := page.get("tools")) is list else ():
             if type(tool) is dict and type(name := tool.get("name")) is str:
                 try:
-                    self.known[name] = KnownTool(tool, uses_headers=uses_headers)
+                    self.known[name] = KnownTool(tool, self._warned, uses_headers=uses_headers)
                 except ValueError as error:
                     log.warning("left out the tool %s: %s", excerpt(name), error)
                     unusable.add(name)

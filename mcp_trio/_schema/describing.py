@@ -30,7 +30,7 @@ from .hints import (
     origin_of,
     unwrapped,
 )
-from .validation import Schema
+from .validation import OwnSchema
 
 _SIMPLE: dict[object, Json] = {
     Any: {},
@@ -235,7 +235,7 @@ def _bound(schema: Json, attribute: str, value: object) -> None:
     for option in options:
         bound = {keywords[option["type"]]: value}
         try:
-            Schema(bound)
+            OwnSchema(bound)
         except ValueError as error:
             raise TypeError(f"{attribute} is invalid: {error}") from None
         option.update(bound)

@@ -5,7 +5,7 @@ from typing import Any
 from .._wire.jsonrpc import Json
 from .describing import schema_of
 from .hints import is_record
-from .validation import Schema
+from .validation import OwnSchema
 
 _FORMATS = (None, "email", "uri", "date", "date-time")
 
@@ -15,7 +15,7 @@ def form_of(form: Any) -> Json:
         return {"type": "object", "properties": {}}
     if isinstance(form, dict):
         try:
-            Schema(schema := {"type": "object", "properties": {}, **form})
+            OwnSchema(schema := {"type": "object", "properties": {}, **form}, handwritten=True)
         except ValueError as error:
             raise TypeError(f"the form is no valid schema: {error}") from None
         for name, field in schema["properties"].items():

@@ -18,7 +18,7 @@ from ..types import Model
 from .describing import schema_of
 from .dumping import to_json
 from .hints import LISTS, MAPS, SETS, is_record, is_union, members_of, origin_of, unwrapped
-from .validation import Schema
+from .validation import OwnSchema
 
 _T = TypeVar("_T")
 Loader = Callable[[Any], Any]
@@ -96,7 +96,7 @@ class _Builder:
     def _union(self, hints: tuple[Any, ...]) -> Loader:
         # An integer fits `float` too, and should stay one where it may.
         ranked = sorted(hints, key=lambda hint: unwrapped(hint) is float)
-        options = [(Schema(schema_of(hint)), self.loader(hint)) for hint in ranked]
+        options = [(OwnSchema(schema_of(hint)), self.loader(hint)) for hint in ranked]
 
         def load_union(value: Any) -> Any:
             if type(value) is float and not math.isfinite(value):  # which passes for null

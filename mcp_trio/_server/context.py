@@ -13,10 +13,10 @@ from .. import types
 from .._rpc.call import invalid_params
 from .._rpc.connection import ServerCall
 from .._rpc.identity import Identity
-from .._schema.checking import OwnSchema
 from .._schema.dumping import checked_wire, to_json
 from .._schema.forms import form_of
 from .._schema.loading import loader_for
+from .._schema.validation import OwnSchema
 from .._wire import methods, revisions
 from .._wire.jsonrpc import Json, meta_of
 from .asking import Questions

@@ -22,6 +22,7 @@ _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _PLAIN = re.compile(r"(?:[!-~](?:[ -~]*[!-~])?)?")
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _DATA_KEYWORDS = ("const", "default", "enum", "examples")
+_CONTAINERS = (dict, list)
 _NAME_MAPS = ("$defs", "definitions", "patternProperties", "dependentSchemas")
 
 
@@ -55,7 +56,7 @@ def name_of(method: str, params: Json) -> Any:
 def param_headers(input_schema: Json) -> ParamHeaders:
     """Find a tool's ``x-mcp-header`` annotations. Raises ValueError if one breaks the rules."""
     headers: ParamHeaders = {}
-    for schema, path in _annotated(input_schema, ()):
+    for schema, path in _annotated(input_schema):
         name = schema[_ANNOTATION]
         kinds = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
         if not is_token(name):
@@ -77,33 +78,39 @@ def param_headers(input_schema: Json) -> ParamHeaders:
     return headers
 
 
-def _annotated(
-    schema: Any, path: tuple[str, ...] | None
-) -> Iterator[tuple[Json, tuple[str, ...] | None]]:
+def _annotated(root: Json) -> Iterator[tuple[Json, tuple[str, ...] | None]]:
     """Yield each annotated subschema; its path is None if it is not statically reachable."""
-    if isinstance(schema, list):
-        for item in schema:
-            yield from _annotated(item, None)
-    elif isinstance(schema, dict):
-        if _ANNOTATION in schema:
-            yield schema, path
-        for keyword, value in schema.items():
-            if keyword == "properties" and isinstance(value, dict):
-                for name, child in value.items():
-                    yield from _annotated(child, None if path is None else (*path, name))
-            elif keyword in _NAME_MAPS and isinstance(value, dict):
-                yield from _annotated(list(value.values()), None)
-            elif keyword not in _DATA_KEYWORDS and isinstance(value, dict | list):
-                yield from _annotated(value, None)
+    pending: list[tuple[Any, tuple[str, ...] | None]] = [(root, ())]
+    for schema, path in pending:  # which grows, since nested generators would cost depth times size
+        if isinstance(schema, list):
+            pending += [(item, None) for item in schema if item and isinstance(item, _CONTAINERS)]
+        elif isinstance(schema, dict):
+            if _ANNOTATION in schema:
+                yield schema, path
+            for keyword, value in schema.items():
+                if keyword == "properties" and isinstance(value, dict):
+                    pending += [
+                        (child, None if path is None else (*path, name))
+                        for name, child in value.items()
+                        if child and isinstance(child, _CONTAINERS)
+                    ]
+                elif keyword in _NAME_MAPS and isinstance(value, dict):
+                    pending.append((list(value.values()), None))
+                elif keyword not in _DATA_KEYWORDS and isinstance(value, _CONTAINERS):
+                    pending.append((value, None))
 
 
 def param_values(headers: ParamHeaders, arguments: object) -> Json:
     """Return the argument that each header mirrors, leaving out those absent or null."""
     values = {}
+    place, holder = None, arguments
     for header, path in headers.items():
-        value = arguments
-        for step in path:
-            value = value.get(step) if isinstance(value, Mapping) else None
+        if path[:-1] != place:  # headers that share a holder come together, so it is found once
+            place, holder = path[:-1], arguments
+            for step in place:
+                if (holder := holder.get(step) if isinstance(holder, Mapping) else None) is None:
+                    break
+        value = holder.get(path[-1]) if isinstance(holder, Mapping) else None
         if isinstance(value, str | int | float):
             values[header] = value
     return values

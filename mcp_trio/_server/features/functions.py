@@ -10,11 +10,11 @@ from typing import Any
 import trio
 
 from ..._rpc.pipeline import Request
-from ..._schema.checking import OwnSchema
 from ..._schema.describing import object_schema, schema_of
 from ..._schema.docstrings import read_docstring
 from ..._schema.hints import NO_DEFAULT, Member, hints_of, is_union, unwrapped
 from ..._schema.loading import Loader, load_member, loader_for
+from ..._schema.validation import OwnSchema
 from ..._wire import codec
 from ..._wire.jsonrpc import Json
 from ..asking import Questions

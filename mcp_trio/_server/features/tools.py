@@ -9,10 +9,10 @@ from ... import types
 from ..._log import log
 from ..._rpc.dispatcher import is_refusal, only_failure
 from ..._rpc.pipeline import Request
-from ..._schema.checking import OwnSchema
 from ..._schema.describing import object_schema, schema_of
 from ..._schema.dumping import checked_wire, to_json
 from ..._schema.hints import Member, unwrapped
+from ..._schema.validation import OwnSchema
 from ..._wire import codec, headers
 from ..._wire.jsonrpc import Json
 from ...types._model import evolve
@@ -45,7 +45,7 @@ class ToolHandler:
         for role, schema in given.items():
             try:
                 if schema:
-                    OwnSchema(schema)
+                    OwnSchema(schema, handwritten=True)
             except ValueError as error:
                 raise ValueError(f"{tool.name}: {role} is no valid schema: {error}") from None
         if not tool.input_schema:

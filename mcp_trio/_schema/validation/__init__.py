@@ -1,0 +1,12 @@
+"""JSON Schema validation whose cost is bounded, whoever wrote the schema or the value.
+
+A check in native code cannot be stopped once it has begun. So we evaluate schemas ourselves, in
+steps that each take time linear in the schema or in the value, and look at a `Budget` between the
+steps. The native validator gets only those parts that `native.py` has proved to be one such step.
+"""
+
+from .budget import Budget, TooCostlyError
+from .schemas import OwnSchema, PeerSchema
+from .values import size_of
+
+__all__ = ["Budget", "OwnSchema", "PeerSchema", "TooCostlyError", "size_of"]

@@ -1,0 +1,79 @@
+"""The CPU time that a check may take."""
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from time import perf_counter, thread_time
+from typing import Any, Self
+
+_INTERVAL = 0.002  # seconds between two readings of the CPU clock, which is a system call
+
+
+class TooCostlyError(ValueError):
+    """The error for work that was given up because it took too long."""
+
+
+class Budget:
+    """An allowance of CPU time for one check, and the verdicts that the check has reached so far.
+
+    Inside its ``with`` block it is what `current` returns. It counts this thread's CPU time, so
+    a busy machine does not use it up.
+
+    Args:
+        seconds: The allowance.
+        extend: Called once, when the allowance is used up. Returns further seconds.
+        poll: Called every few milliseconds. It may raise, to cancel the work.
+    """
+
+    __slots__ = ("_extend", "_poll", "_seconds", "_started", "_tokens", "next_look", "verdicts")
+
+    def __init__(
+        self,
+        seconds: float = math.inf,
+        *,
+        extend: Callable[[], float] | None = None,
+        poll: Callable[[], None] | None = None,
+    ) -> None:
+        self._seconds = seconds
+        self._extend = extend
+        self._poll = poll
+        self._started: float | None = None
+        self._tokens: list[Token[Budget | None]] = []
+        #: When, by `perf_counter`, `tick` next has something to do.
+        self.next_look = perf_counter() + _INTERVAL
+        #: By the id of a value, and then by what judged it. The key None holds the value itself,
+        #: so that its id is not given to another.
+        self.verdicts: dict[int, dict[object, Any]] = {}
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_current.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._tokens.pop())
+
+    @staticmethod
+    def current() -> "Budget":
+        """Return the budget of the enclosing block, or else an unlimited one."""
+        return _current.get() or Budget()
+
+    def tick(self) -> None:
+        """Raise `TooCostlyError` if the allowance is used up."""
+        if (now := perf_counter()) < self.next_look:
+            return
+        if self._poll is not None:
+            self._poll()
+        if self._started is None:  # most checks end before this, and never read the CPU clock
+            self._started = thread_time()
+        while thread_time() - self._started + _INTERVAL > self._seconds:
+            if (extend := self._extend) is None:
+                raise TooCostlyError(f"it takes over {self._seconds:.2g} s of CPU time to check")
+            self._extend = None
+            self._seconds += extend()
+        self.next_look = now + _INTERVAL
+
+    def remember(self, judge: object, value: object, verdict: object) -> None:
+        self.verdicts.setdefault(id(value), {None: value})[judge] = verdict
+
+
+_current: ContextVar[Budget | None] = ContextVar("mcp_trio.budget", default=None)
