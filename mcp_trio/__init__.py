@@ -36,6 +36,7 @@ from ._rpc.pipeline import Handler, Middleware, Request
 from ._schema.hints import Field
 from ._server.asgi import open_asgi_app
 from ._server.context import Answer, Context
+from ._server.failures import ToolError
 from ._server.server import Server, ServerStatistics
 from ._server.serving import serve_http, serve_stdio, serve_tcp, serve_unix, serve_websocket
 from ._targets import Http, Shutdown, Sse, Stdio, Tcp, Unix, WebSocket
@@ -80,6 +81,7 @@ __all__ = [
     "Task",
     "TaskCancelledError",
     "Tcp",
+    "ToolError",
     "Unix",
     "WebSocket",
     "__version__",

@@ -4,16 +4,34 @@ from .._errors import ConnectError, ConnectionLostError
 from .._log import log
 from .._rpc.connection import ServerCall
 from .._text import excerpt
+from .masking import mask_secrets
 
 _MAX_TEXT = 10_000
+
+
+class ToolError(Exception):
+    """A failure whose text is meant for the model. Raise it in a handler.
+
+    The text is sent even with ``mask_errors``, without the name of the exception's class, and no
+    traceback is logged.
+    """
 
 
 def report(call: ServerCall, error: BaseException) -> str:
     """Log the traceback, and return words for the client that have none."""
     params = call.params
     subject = excerpt(f"{call.method} {params.get('name') or params.get('uri') or ''}")
+    if isinstance(error, ToolError):
+        text = _for_the_client(str(error))
+        log.info("%s failed: %s", subject, excerpt(text))
+        return text
     log.error("%s failed", subject, exc_info=error)
-    return "internal error" if call.running.mask_errors else _describe(error)[:_MAX_TEXT]
+    return "internal error" if call.running.mask_errors else _for_the_client(_describe(error))
+
+
+def _for_the_client(text: str) -> str:
+    # It is masked before the final cut, which could leave half of a secret that matches nothing.
+    return mask_secrets(text[: 2 * _MAX_TEXT])[:_MAX_TEXT]
 
 
 def _describe(error: BaseException) -> str:
