@@ -136,10 +136,10 @@ class Caller:
             await self._confirm(problem, name, result, tool)
         return result
 
-    async def check_result(self, name: str, result: Json, tool: KnownTool | None = None) -> None:
+    async def check_result(self, name: str, result: Json) -> None:
         """Raise `ProtocolError` if a result does not fit the output schema of its tool."""
         assert self.supervisor.session is not None
-        tool = tool or self.supervisor.session.tools.known.get(name, UNLISTED)
+        tool = self.supervisor.session.tools.known.get(name, UNLISTED)
         if problem := tool.problem_with(result):
             await self._confirm(problem, name, result, tool)
 

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import enum
 import pathlib
+import re
 import typing
 import uuid
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from typing import Annotated, Any, Literal
 from .._wire import codec
 from .._wire.jsonrpc import Json
 from ..types import Model
+from . import portable, pydantic_types
 from .docstrings import read_docstring
 from .dumping import to_json
 from .hints import (
@@ -20,16 +22,17 @@ from .hints import (
     MAPS,
     NO_DEFAULT,
     SETS,
-    Field,
     Member,
     is_alias,
+    is_pydantic_class,
     is_record,
     is_union,
-    members_of,
     one_level_in,
     origin_of,
     unwrapped,
 )
+from .markers import MarkerError, read_markers
+from .members import members_of
 from .validation import OwnSchema
 
 _SIMPLE: dict[object, Json] = {
@@ -51,13 +54,6 @@ _SIMPLE: dict[object, Json] = {
     datetime.time: {"type": "string", "format": "time"},
     datetime.timedelta: {"type": "string", "format": "duration"},
 }
-# The keys are the attribute names of `Field`, which annotated-types and msgspec use too.
-_LABELS = {
-    "title": "title",
-    "description": "description",
-    "documentation": "description",
-    "header": "x-mcp-header",
-}
 _BOUNDS = {
     "ge": "minimum",
     "gt": "exclusiveMinimum",
@@ -71,17 +67,25 @@ _BOUNDS = {
 _SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
-def schema_of(hint: Any, *, as_result: bool = False) -> Json:
-    """Return the schema of a hint. Raises TypeError, naming what JSON cannot hold."""
-    builder = _Builder(as_result)
+def schema_of(hint: Any, *, as_result: bool = False, enforced: bool = False) -> Json:
+    """Return the schema of a hint. Raises TypeError, naming what JSON cannot hold.
+
+    The ``enforced`` schema is the one that arguments are checked against. It allows anything where
+    pydantic has the say, since a validator or an alias may take more than its schema shows.
+    """
+    builder = _Builder(as_result, enforced)
     return builder.with_definitions(builder.schema(hint))
 
 
 def object_schema(
-    members: Iterable[Member], *, others: Any = None, as_result: bool = False
+    members: Iterable[Member],
+    *,
+    others: Any = None,
+    as_result: bool = False,
+    enforced: bool = False,
 ) -> Json:
-    """``others`` is the hint of further members, if there may be any."""
-    builder = _Builder(as_result)
+    """Return the schema of an object. ``others`` is the hint of any further members."""
+    builder = _Builder(as_result, enforced)
     schema = builder.record(members)
     if others is not None:
         schema["additionalProperties"] = builder.schema(others) or True
@@ -94,8 +98,9 @@ class _Builder:
     Classes are written in place, which models read best. Only recursive ones use ``$ref``.
     """
 
-    def __init__(self, as_result: bool) -> None:
+    def __init__(self, as_result: bool, enforced: bool) -> None:
         self._as_result = as_result
+        self._enforced = enforced
         self._open: list[object] = []
         self._recursive: dict[object, str] = {}
         self._definitions: Json = {}
@@ -104,6 +109,14 @@ class _Builder:
         return {**schema, "$defs": self._definitions} if self._definitions else schema
 
     def schema(self, hint: Any) -> Json:
+        if not pydantic_types.holds_pydantic(hint):
+            return self._ours(hint)
+        if self._enforced:
+            return {}
+        schema = pydantic_types.describe(hint, self.schema, as_result=self._as_result)
+        return _with_plain_header(portable.with_definitions_in_place(schema, self._definitions))
+
+    def _ours(self, hint: Any) -> Json:
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if origin is Annotated:
             return _annotate(self.schema(arguments[0]), arguments[1:])
@@ -129,7 +142,7 @@ class _Builder:
         if kind is tuple and arguments and arguments[-1] is not ...:
             items = [self.schema(item) for item in arguments]
             size = {"minItems": len(items), "maxItems": len(items)}
-            return {"type": "array", "prefixItems": items, **size}
+            return {"type": "array", **portable.positions(items), **size}
         if kind is tuple or kind in LISTS or kind in SETS:
             schema: Json = {
                 "type": "array",
@@ -144,11 +157,14 @@ class _Builder:
             if key.get("type", "string") == "string":
                 return schema | {"propertyNames": key} if len(key) > 1 else schema
         name = hint.__name__ if isinstance(hint, type) and not arguments else hint
-        raise TypeError(f"there is no JSON Schema for {name}")
+        raise TypeError(
+            f"there is no JSON Schema for {name}; use a JSON type, an attrs class, a dataclass, "
+            "a TypedDict or a pydantic 2 model"
+        )
 
     def _named(self, hint: Any, build: Callable[[], Json]) -> Json:
         if hint in self._open:
-            taken = hint.__name__ in self._recursive.values()
+            taken = hint.__name__ in [*self._recursive.values(), *self._definitions]
             name = f"{hint.__name__}{len(self._recursive) if taken else ''}"
             return {"$ref": f"#/$defs/{self._recursive.setdefault(hint, name)}"}
         self._open.append(hint)
@@ -168,18 +184,16 @@ class _Builder:
         properties, required = {}, []
         for member in members:
             try:
-                properties[member.name] = schema = self.schema(member.hint)
+                properties[member.key] = schema = self.schema(member.hint)
             except TypeError as error:
-                raise TypeError(f"{member.name}: {error}") from None
+                raise type(error)(f"{member.name}: {error}") from None
             general = (None, _class_description(member.hint))
             if member.description and schema.get("description") in general:
                 schema["description"] = member.description
-            if isinstance(member.default, Field):
-                raise TypeError(
-                    f"{member.name}: a Field goes into the hint: Annotated[..., Field()]"
-                )
-            if member.required:
-                required.append(member.name)
+            if self._enforced and member.other_keys:  # the loader sees to it that one is there
+                properties |= {key: {} for key in member.other_keys}
+            elif member.required:
+                required.append(member.key)
             elif member.default is not NO_DEFAULT and member.default is not None:
                 with suppress(TypeError, ValueError):  # a sentinel, or an infinity
                     schema["default"] = codec.decode(codec.encode(to_json(member.default)))
@@ -190,30 +204,23 @@ class _Builder:
 
 
 def _class_description(hint: Any) -> str | None:
-    hint = unwrapped(hint)
-    return read_docstring(origin_of(hint))[0] if is_record(hint) else None
+    cls = origin_of(unwrapped(hint))
+    return read_docstring(cls)[0] if is_record(cls) or is_pydantic_class(cls) else None
 
 
 def _choice(options: Iterable[object]) -> Json:
-    values = [to_json(option) for option in options]
-    kinds = {type(value) for value in values}
-    return {**(_SIMPLE.get(kinds.pop(), {}) if len(kinds) == 1 else {}), "enum": values}
+    return portable.one_of([to_json(option) for option in options])
 
 
-def _annotate(schema: Json, notes: Iterable[object]) -> Json:
-    for note in notes:
-        if isinstance(note, str):
-            schema["description"] = note
-            continue
-        _annotate(schema, getattr(note, "metadata", None) or ())
-        for attribute, keyword in _LABELS.items():
-            if isinstance(value := getattr(note, attribute, None), str | int | float):
-                schema[keyword] = value
-        for attribute in _BOUNDS:
-            value = getattr(note, attribute, None)
-            if (value := getattr(value, "pattern", value)) is not None:  # it may be compiled
-                _bound(schema, attribute, value)
-    # Clients take a header only from a property with one plain type.
+def _annotate(schema: Json, markers: Iterable[object]) -> Json:
+    marks = read_markers(markers)
+    for attribute, value in marks.bounds:
+        _bound(schema, attribute, value)
+    return _with_plain_header(schema | marks.labels)
+
+
+def _with_plain_header(schema: Json) -> Json:
+    """Drop the null from a property with a header, since clients want it to have one plain type."""
     if "x-mcp-header" in schema and len(options := schema.get("anyOf", ())) == 2:
         kept: list[Json] = [option for option in options if option != {"type": "null"}]
         if len(kept) == 1:
@@ -222,8 +229,8 @@ def _annotate(schema: Json, notes: Iterable[object]) -> Json:
     return schema
 
 
-def _bound(schema: Json, attribute: str, value: object) -> None:
-    """A bound that JSON Schema would ignore is refused, since the author relies on it."""
+def _bound(schema: Json, attribute: str, value: Any) -> None:
+    """Add a bound. One that JSON Schema would ignore is refused, since the author relies on it."""
     keyword = _BOUNDS[attribute]
     if keyword in ("min", "max"):
         keywords = {kind: keyword + size for kind, size in _SIZES.items()}
@@ -231,14 +238,23 @@ def _bound(schema: Json, attribute: str, value: object) -> None:
         kinds = ["string"] if keyword == "pattern" else ["integer", "number"]
         keywords = dict.fromkeys(kinds, keyword)
     if not (options := [option for option in options_of(schema) if option.get("type") in keywords]):
-        raise TypeError(f"{attribute} applies only to JSON's {' or '.join(keywords)}")
+        raise MarkerError(f"{attribute} applies only to JSON's {' or '.join(keywords)}")
+    if isinstance(value, re.Pattern):
+        if value.flags & ~re.UNICODE != re.compile(value.pattern).flags & ~re.UNICODE:
+            raise MarkerError("a schema has no place for a pattern's flags; write them as in (?i)")
+        value = value.pattern
     for option in options:
-        bound = {keywords[option["type"]]: value}
+        bound = {(keyword := keywords[option["type"]]): value}
         try:
             OwnSchema(bound)
         except ValueError as error:
-            raise TypeError(f"{attribute} is invalid: {error}") from None
-        option.update(bound)
+            raise MarkerError(f"{attribute} is invalid: {error}") from None
+        if option.setdefault(keyword, value) == value:
+            continue
+        if keyword in ("pattern", "multipleOf"):  # both the earlier bound and this one must hold
+            option.setdefault("allOf", []).append(bound)
+        else:
+            option[keyword] = (max if "min" in keyword.lower() else min)(option[keyword], value)
 
 
 def options_of(schema: Json) -> list[Json]:

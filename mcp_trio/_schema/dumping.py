@@ -14,6 +14,7 @@ import msgspec
 
 from .._wire.jsonrpc import Json
 from ..types import Model
+from .pydantic_types import dump_instance
 
 _AS_THEY_ARE = frozenset({str, int, float, bool, type(None)})
 
@@ -25,6 +26,8 @@ def to_json(value: Any) -> Any:
         return value
     if kind is list:
         return [item if type(item) in _AS_THEY_ARE else to_json(item) for item in value]
+    if kind is not dict and hasattr(kind, "__pydantic_serializer__"):
+        return dump_instance(value)
     if kind is not dict and (names := _public_fields(kind)) is not None:
         return {name: to_json(getattr(value, name)) for name in names}
     if kind is dict or isinstance(value, Mapping):

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._wire.jsonrpc import Json
 from .describing import schema_of
-from .hints import is_record
+from .hints import is_pydantic_class, is_record
 from .validation import OwnSchema
 
 _FORMATS = (None, "email", "uri", "date", "date-time")
@@ -21,9 +21,12 @@ def form_of(form: Any) -> Json:
         for name, field in schema["properties"].items():
             _require_flat(name, field)
         return schema
-    if not is_record(form):
-        raise TypeError("a form is an attrs class, a dataclass, a TypedDict or a JSON Schema")
-    schema = schema_of(form)
+    if not (is_record(form) or is_pydantic_class(form)) or "properties" not in (
+        schema := schema_of(form)
+    ):
+        raise TypeError(
+            "a form is an attrs class, a dataclass, a TypedDict, a pydantic model or a JSON Schema"
+        )
     fields = {name: _field(name, field) for name, field in schema["properties"].items()}
     required = {"required": schema["required"]} if "required" in schema else {}
     return {"type": "object", "properties": fields, **required}
@@ -35,6 +38,8 @@ def _field(name: str, field: Json) -> Json:
         del field["anyOf"]
         field = options[0] | field
     _require_flat(name, field)
+    if field.get("default", ...) is None:
+        del field["default"]
     if field.get("format") not in _FORMATS:
         del field["format"]
     return field

@@ -1,10 +1,12 @@
 """Reads type hints: what they stand for, and the members of classes."""
 
 import collections.abc as abc
+import contextlib
 import dataclasses
 import functools
 import inspect
 import operator
+import re
 import sys
 import types
 import typing
@@ -13,8 +15,10 @@ from typing import Annotated, Any, NotRequired, Required, TypeVar
 
 import attrs
 
+from .._text import excerpt
 from ..types import Model
 from .docstrings import read_docstring
+from .markers import library_of
 
 NO_DEFAULT: Any = object()
 
@@ -62,13 +66,43 @@ class Field:
 
 @attrs.frozen
 class Member:
-    """A parameter of a function, or a field of a class."""
+    """A parameter of a function, or a field of a class.
+
+    Attributes:
+        name: Its name in Python.
+        key: Its name in JSON, which an alias changes.
+        other_keys: Further names that it is read by.
+        fill: Returns its default, given the other values, if Python would not supply it.
+        loads_default: Whether that default is validated too.
+    """
 
     name: str
     hint: Any
     required: bool
     default: Any = NO_DEFAULT
     description: str | None = None
+    key: str = attrs.Factory(lambda self: self.name, takes_self=True)
+    other_keys: tuple[str, ...] = ()
+    fill: abc.Callable[[dict[str, Any]], Any] | None = None
+    loads_default: bool = False
+
+
+class FieldError(ValueError):
+    """The error for a value that fits its schema but not its class, such as a bad date.
+
+    Attributes:
+        problems: The path to each bad part, and what is wrong with it.
+    """
+
+    def __init__(self, problems: list[tuple[tuple[str, ...], str]]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "; ".join(
+            ": ".join(excerpt(part, 400) for part in (".".join(path), message) if part)
+            for path, message in self.problems
+        )
 
 
 def origin_of(hint: Any) -> Any:
@@ -80,10 +114,27 @@ def is_union(hint: Any) -> bool:
     return typing.get_origin(hint) in (typing.Union, types.UnionType)
 
 
+def is_pydantic_class(cls: Any) -> bool:
+    """Whether it is a model, or any other class that has something to say to pydantic."""
+    if not isinstance(cls, type):
+        return False
+    hooks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
+    return (
+        any(hasattr(cls, hook) for hook in hooks)
+        or any(
+            type(value).__name__ == "PydanticDescriptorProxy"  # what `@field_validator` leaves
+            for base in cls.__mro__[:-1]
+            if library_of(base) != "builtins"
+            for value in vars(base).values()
+        )
+    )
+
+
 def is_record(hint: Any) -> bool:
+    """Whether it is one of the classes with fields that we describe and build ourselves."""
     if not isinstance(cls := origin_of(hint), type) or issubclass(cls, Model):
         return False
-    return (
+    return not is_pydantic_class(cls) and (
         attrs.has(cls)
         or dataclasses.is_dataclass(cls)
         or _is_typed_dict(cls)
@@ -153,8 +204,25 @@ def _evaluate(holder: Any, owner: Any, names: dict[str, Any]) -> dict[str, Any]:
         return typing.get_type_hints(
             holder, vars(module) if module else None, names, include_extras=True
         )
-    except NameError as error:
-        raise TypeError(f"a hint of {owner.__name__} cannot be resolved: {error}") from None
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        advice = (
+            ". Hints are read at run time, so define or import that name before the handler is "
+            "registered, and not only under TYPE_CHECKING"
+        )
+        raise TypeError(
+            f"{_culprit(holder, error)} of {getattr(owner, '__name__', owner)} cannot be resolved: "
+            f"{error}{advice if isinstance(error, NameError) else ''}"
+        ) from None
+
+
+def _culprit(holder: Any, error: Exception) -> str:
+    """Name the hint that has the word that the error is about, if one has."""
+    word = getattr(error, "name", None) or getattr(error, "text", None)
+    with contextlib.suppress(NameError):  # from Python 3.14, reading them evaluates them
+        for name, hint in getattr(holder, "__annotations__", {}).items() if word else ():
+            if re.search(rf"(?<!\w){re.escape(str(word).strip())}(?!\w)", str(hint)):
+                return "the return hint" if name == "return" else f"the hint for {name}"
+    return "a hint"
 
 
 def _enclosing_names(owner: Any) -> dict[str, Any]:
@@ -170,12 +238,12 @@ def _enclosing_names(owner: Any) -> dict[str, Any]:
     return names
 
 
-def members_of(hint: Any, *, as_result: bool = False) -> list[Member]:
-    """Return what a class is built from; or, ``as_result``, what an instance shows."""
+def fields_of(hint: Any, *, as_result: bool = False) -> list[Member]:
+    """Return a class's fields as they are declared. `members_of` applies their markers."""
     cls = origin_of(hint)
     hints, bindings, described = hints_of(cls), _bindings_of(hint), read_docstring(cls)[1]
     members = []
-    for name, in_init, required, default in _fields_of(cls, hints):
+    for name, in_init, required, default in _declared(cls, hints):
         keyword = in_init
         own = hints.get(name) or _attrs_type(cls, name)
         if as_result:
@@ -192,7 +260,7 @@ def _attrs_type(cls: type, name: str) -> Any:
     return (attrs.has(cls) and attrs.fields_dict(cls)[name].type) or Any
 
 
-def _fields_of(cls: Any, hints: dict[str, Any]) -> abc.Iterator[tuple[str, str | None, bool, Any]]:
+def _declared(cls: Any, hints: dict[str, Any]) -> abc.Iterator[tuple[str, str | None, bool, Any]]:
     """Yield each one's name, its keyword in ``__init__``, whether it is required, its default."""
     if attrs.has(cls):
         for a in attrs.fields(cls):

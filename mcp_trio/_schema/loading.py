@@ -3,125 +3,288 @@
 import datetime
 import decimal
 import enum
-import math
+import functools
 import typing
 import uuid
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import repeat
-from typing import Any, Literal, TypeVar
+from itertools import count, islice, repeat
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from .._text import excerpt
+from .._wire.jsonrpc import Json
 from ..types import Model
+from . import pydantic_types
 from .describing import schema_of
 from .dumping import to_json
-from .hints import LISTS, MAPS, SETS, is_record, is_union, members_of, origin_of, unwrapped
-from .validation import OwnSchema
+from .hashing import set_of
+from .hints import (
+    LISTS,
+    MAPS,
+    SETS,
+    FieldError,
+    Member,
+    is_record,
+    is_union,
+    one_level_in,
+    origin_of,
+    unwrapped,
+)
+from .markers import read_markers
+from .members import members_of
+from .validation import JSON_TYPES, Budget, OwnSchema
 
 _T = TypeVar("_T")
 Loader = Callable[[Any], Any]
 
 _AS_THEY_COME = (Any, object, str, typing.LiteralString, bool, None, type(None))
+_COLLECTIONS: dict[Any, Loader] = {
+    tuple: tuple,
+    frozenset: lambda items: frozenset(set_of(items)),
+}
+_PIECE = 1_024  # items that are loaded between two looks at the budget
 _FROM_TEXT = (bytes, uuid.UUID, datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 
 
-class FieldError(ValueError):
-    """The error for a value that fits its schema but not its class, such as a bad date."""
-
-    def __str__(self) -> str:
-        return ": ".join(excerpt(part, 400) for part in self.args)
-
-
 def load_member(name: str | int, load: Loader | None, value: Any) -> Any:
+    """Load a part of a value, and add its name to the path in any error."""
     try:
         return value if load is None else load(value)
     except FieldError as error:
-        raise FieldError(f"{name}.{error.args[0]}", error.args[1]) from None
+        raise FieldError([((str(name), *path), why) for path, why in error.problems]) from None
     except (ValueError, TypeError, ArithmeticError) as error:
         # attrs' validators put the attribute and more after the message.
         first = error.args[0] if error.args else None
-        raise FieldError(str(name), first if isinstance(first, str) else str(error)) from None
+        raise FieldError(
+            [((str(name),), first if isinstance(first, str) else str(error))]
+        ) from None
 
 
 def loader_for(hint: Any) -> Loader | None:
-    """Return None if the JSON value will do as it is. The hint must have a schema."""
-    return _Builder().loader(hint)
+    """Return None if the JSON value will do as it is. It must fit the hint's enforced schema."""
+    return _Builder(lenient=False).loader(hint)
+
+
+def keywords_loader(
+    members: list[Member], others: Any, reserved: frozenset[str], *, lenient: bool, checked: bool
+) -> Loader:
+    """Return a loader from an object to keyword arguments.
+
+    Unless the object has been ``checked`` against the schema of these hints, each value is.
+    """
+    builder = _Builder(lenient=lenient)
+    loader = builder.loader if checked else builder.guarded_loader
+    keywords = _Keywords(members, loader)
+    if others is not None:
+        keywords.take_others(loader(others), reserved)
+    return keywords.load
+
+
+class _Keywords:
+    """A loader for the members of a class or a function."""
+
+    def __init__(self, members: list[Member], loader: Callable[[Any], Loader | None]) -> None:
+        loaded = [(member, loader(member.hint)) for member in members]
+        self._known = {key: (m, load) for m, load in loaded for key in (*m.other_keys, m.key)}
+        #: Those that neither the schema nor Python sees to when they are absent.
+        self._watched = [(m, load) for m, load in loaded if m.fill or m.other_keys]
+        self._reserved: frozenset[str] | None = None
+        self._load_other: Loader | None = None
+
+    def take_others(self, load: Loader | None, reserved: frozenset[str]) -> None:
+        self._load_other = load
+        self._reserved = reserved | {member.name for member, _ in self._known.values()}
+
+    def load(self, data: Json) -> Json:
+        keywords = {}
+        for key, value in data.items():
+            if (known := self._known.get(key)) is not None:
+                member, load = known
+                try:
+                    keywords[member.name] = value if load is None else load_member(key, load, value)
+                except FieldError:
+                    if value is not None or member.required:  # else a null means "not set"
+                        raise
+            elif self._reserved is not None and key not in self._reserved:
+                keywords[key] = load_member(key, self._load_other, value)
+        for member, load in self._watched:
+            if member.name not in keywords:
+                self._fill(keywords, member, load)
+        return keywords
+
+    def _fill(self, keywords: Json, member: Member, load: Loader | None) -> None:
+        if member.required:
+            raise FieldError([((), f'"{member.key}" is a required property')])
+        if member.fill is not None:
+            load = load if member.loads_default else None
+            keywords[member.name] = load_member(member.key, load, member.fill(keywords))
 
 
 class _Builder:
     """A translator from hints to loaders, which ties the knot for recursive hints."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lenient: bool) -> None:
+        self._lenient = lenient
         #: The hints being built, each with a place for its loader, which recursive ones need.
         self._open: list[tuple[Any, list[Loader]]] = []
 
     def loader(self, hint: Any) -> Loader | None:
-        if (hint := unwrapped(hint)) in _AS_THEY_COME:
+        if pydantic_types.holds_pydantic(hint):
+            return self._pydantic(hint)
+        if typing.get_origin(hint) is Annotated:
+            inner, *markers = typing.get_args(hint)
+            marks, load = read_markers(markers), self.loader(inner)
+            if not marks.checks:
+                return load
+            return lambda value: marks.check(value if load is None else load(value))
+        if (inner := one_level_in(hint)) is not hint:
+            return self.loader(inner)
+        if hint in _AS_THEY_COME:
             return None
         if place := next((entry for entry in self._open if entry[0] == hint), None):
             return lambda value: place[1][0](value)  # noqa: PLW0108 - it is not built yet
         self._open.append((hint, []))
-        load = self._build(hint, origin_of(hint), typing.get_args(hint))
-        self._open.pop()[1].append(load)
-        return load
+        built = self._build(hint, origin_of(hint), typing.get_args(hint))
+        self._open.pop()[1].append(built)
+        return built
+
+    def guarded_loader(self, hint: Any) -> Loader | None:
+        """Return a loader for a value that no schema of this hint has checked."""
+        try:
+            schema = OwnSchema(schema_of(hint, enforced=True))
+        except TypeError:  # beside an author's own schema, a hint may be anything
+            return None
+        if (load := self.loader(hint)) is None and typing.get_origin(hint) is not Annotated:
+            return None
+
+        def check_and_load(value: Any) -> Any:
+            if not schema.fits(value):
+                value = schema.repaired(value, lenient=self._lenient)
+            return value if load is None else load(value)
+
+        return check_and_load
+
+    def _pydantic(self, hint: Any) -> Loader:
+        load = pydantic_types.loader(hint, self.guarded_loader, lenient=self._lenient)
+        listed = functools.cache(lambda: OwnSchema(schema_of(hint)))
+
+        def load_or_repair(value: Any) -> Any:
+            try:
+                return load(value)
+            except FieldError as error:
+                failure = error
+            if (repaired := listed().nearest(value)) is value:
+                raise failure
+            return load(repaired)
+
+        return _once(load_or_repair)
 
     def _build(self, hint: Any, kind: Any, arguments: tuple[Any, ...]) -> Loader:
         if kind is Literal:
-            return partial(_choose, [(to_json(option), option) for option in arguments])
+            return _chooser(arguments)
         if is_union(hint):
             return self._union(arguments)
         if is_record(hint):
-            fields = {member.name: self.loader(member.hint) for member in members_of(hint)}
-            return lambda data: kind(**{k: load_member(k, fields[k], v) for k, v in data.items()})
+            keywords = _Keywords(members_of(hint), self.loader).load
+            return lambda data: kind(**keywords(data))
         if kind in MAPS:
             return self._mapping(*arguments or (str, Any))
         if kind is tuple and arguments and arguments[-1] is not ...:
-            return partial(_collect, tuple, [self.loader(item) for item in arguments])
+            return partial(_tuple, [self.loader(item) for item in arguments])
         if kind is tuple or kind in LISTS or kind in SETS:
-            collection = kind if kind in (tuple, frozenset) else set if kind in SETS else list
+            collection = _COLLECTIONS.get(kind, set_of if kind in SETS else list)
             load = self.loader(arguments[0]) if arguments else None
-            return partial(_collect, collection, repeat(load)) if load else collection
+            return partial(_collect, collection, load)
         return _scalar(kind)
 
     def _mapping(self, key: Any, item: Any) -> Loader:
         load_key, load = self.loader(key), self.loader(item)
         read = int if schema_of(key).get("type") == "integer" else str
         key_of = (lambda text: load_key(read(text))) if load_key else None
-        return lambda data: {
-            load_member(k, key_of, k): load_member(k, load, v) for k, v in data.items()
-        }
+
+        def load_mapping(data: Json) -> dict[Any, Any]:
+            keys = _load_all(key_of, list(data), data)
+            if key_of is not None:
+                set_of(keys)
+            return dict(zip(keys, _load_all(load, list(data.values()), data), strict=True))
+
+        return load_mapping
 
     def _union(self, hints: tuple[Any, ...]) -> Loader:
         # An integer fits `float` too, and should stay one where it may.
         ranked = sorted(hints, key=lambda hint: unwrapped(hint) is float)
-        options = [(OwnSchema(schema_of(hint)), self.loader(hint)) for hint in ranked]
+        options = [(OwnSchema(schema_of(h, enforced=True)), self.loader(h)) for h in ranked]
+        by_type = {kind: [each for each in options if each[0].allows(kind)] for kind in JSON_TYPES}
 
         def load_union(value: Any) -> Any:
-            if type(value) is float and not math.isfinite(value):  # which passes for null
-                raise ValueError("JSON has no NaN or infinity")
-            failure = ValueError("it has none of the allowed shapes")
-            for schema, load in options:
-                if schema.problem(value) is None:
+            failure = None
+            candidates = by_type.get(type(value), options)
+            for schema, load in candidates:
+                if len(candidates) == 1 or schema.fits(value):  # the union is known to fit
                     try:
                         return load(value) if load else value
                     except ValueError as error:
                         failure = error
+            raise failure or ValueError("it has none of the allowed shapes")
+
+        return _once(load_union) if len(by_type[dict]) > 1 or len(by_type[list]) > 1 else load_union
+
+
+def _once(load: Loader) -> Loader:
+    """Remember the outcomes of a loader that tries twice, since nesting would double its work."""
+
+    def load_once(value: Any) -> Any:
+        if not isinstance(value, dict | list) or not value:
+            return load(value)
+        budget = Budget.current()
+        if load not in budget.verdicts.get(id(value), ()):
+            try:
+                budget.remember(load, value, (load(value), None))
+            except ValueError as error:
+                budget.remember(load, value, (None, error.with_traceback(None)))
+        result, failure = budget.verdicts[id(value)][load]
+        if failure is not None:
             raise failure
+        return result
 
-        return load_union
-
-
-def _collect(collection: Loader, loaders: Iterable[Loader | None], items: list[Any]) -> Any:
-    return collection(map(load_member, range(len(items)), loaders, items))
+    return load_once
 
 
-def _choose(options: list[tuple[Any, Any]], value: Any) -> Any:
-    for plain, option in options:
-        if plain == value and isinstance(plain, bool) == isinstance(value, bool):
-            return option
-    raise ValueError(f"it is not one of {[plain for plain, _ in options]}")
+def _load_all(load: Loader | None, items: list[Any], names: Iterable[str | int]) -> list[Any]:
+    if load is None:
+        return items
+    loaded = map(load_member, names, repeat(load), items)
+    if len(items) <= _PIECE:
+        return list(loaded)
+    budget, found = Budget.current(), []
+    while piece := list(islice(loaded, _PIECE)):
+        budget.tick()
+        found += piece
+    return found
+
+
+def _collect(collection: Loader, load: Loader | None, items: list[Any]) -> Any:
+    return collection(_load_all(load, items, count()))
+
+
+def _tuple(loaders: list[Loader | None], items: list[Any]) -> tuple[Any, ...]:
+    return tuple(map(load_member, count(), loaders, items))
+
+
+def _chooser(options: Iterable[Any]) -> Loader:
+    pairs = [(to_json(option), option) for option in options]
+    by_text = {plain: option for plain, option in reversed(pairs) if type(plain) is str}
+
+    def choose(value: Any) -> Any:
+        if type(value) is str and value in by_text:
+            return by_text[value]
+        for plain, option in pairs:
+            if plain == value and isinstance(plain, bool) == isinstance(value, bool):
+                return option
+        raise ValueError(f"it is not one of {[plain for plain, _ in pairs]}")
+
+    return choose
 
 
 def _scalar(kind: type) -> Loader:
@@ -130,7 +293,7 @@ def _scalar(kind: type) -> Loader:
     if kind is decimal.Decimal:
         return _decimal
     if issubclass(kind, enum.Enum):
-        return partial(_choose, [(to_json(option), option) for option in kind])
+        return _chooser(kind)
     return kind.from_wire if issubclass(kind, Model) else kind
 
 

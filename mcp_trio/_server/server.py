@@ -83,7 +83,9 @@ class Server(InProcess):
         cache: How long clients may keep its lists.
         page_size: The most items on one page of a list.
         state_key: At least 32 secret bytes that sign ``requestState``. Replicas need the same.
-        mask_errors: Keep the text of handlers' exceptions from clients.
+        mask_errors: Keep the text of handlers' exceptions from clients, but for a `ToolError`.
+        lenient: Read arguments as the official SDK does: drop unknown ones, and take ``"5"`` for
+            a number.
         middleware: Async functions that every request passes through. The first is outermost.
         extensions: The extensions to declare in its capabilities, each with its settings.
 
@@ -108,6 +110,7 @@ class Server(InProcess):
         page_size: int = 1000,
         state_key: bytes | None = None,
         mask_errors: bool = False,
+        lenient: bool = False,
         middleware: Iterable[Middleware] = (),
         extensions: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
@@ -131,6 +134,7 @@ class Server(InProcess):
         self._lifespan = lifespan
         self._limits = limits or Limits()
         self._mask_errors = mask_errors
+        self._lenient = lenient
         self._running: set[RunningServer] = set()
         self._router = Router()
         self._registry = Registry(self._announce, page_size, cache)
@@ -184,7 +188,8 @@ class Server(InProcess):
                 icons=icons,
                 meta=meta,
             )
-            self._registry.tools.add(tool.name, ToolHandler(function, tool, scope_names(scopes)))
+            offered = ToolHandler(function, tool, scope_names(scopes), lenient=self._lenient)
+            self._registry.tools.add(tool.name, offered)
             return handler
 
         return register
@@ -254,7 +259,8 @@ class Server(InProcess):
                 icons=icons,
                 meta=meta,
             )
-            self._registry.prompts.add(prompt.name, PromptHandler(function, prompt))
+            offered = PromptHandler(function, prompt, lenient=self._lenient)
+            self._registry.prompts.add(prompt.name, offered)
             return handler
 
         return register
@@ -276,9 +282,7 @@ class Server(InProcess):
             found := self._registry.prompts.get(owner) or self._registry.templates.get(owner)
         ) is None:
             raise ValueError(f"there is no prompt or resource template {owner!r}")
-        if found.function.others is None and all(
-            m.name != argument for m in found.function.members
-        ):
+        if found.function.others is None and all(m.key != argument for m in found.function.members):
             raise ValueError(f"{owner} has no argument {argument!r}")
 
         def register(handler: _F) -> _F:

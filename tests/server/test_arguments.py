@@ -177,7 +177,7 @@ BAD = [
     (str, 5, "x: 5"),
     (bool, 1, "x: 1"),
     (str, None, "x: null"),
-    (list[int], "[1]", "x: "),
+    (list[int], '["1"]', "x.0: "),
     (list[int], [1, "2"], "x.1: "),
     (set[int], [1, 1], "x: "),
     (tuple[int, int], [1], "x: "),

@@ -7,6 +7,6 @@ steps. The native validator gets only those parts that `native.py` has proved to
 
 from .budget import Budget, TooCostlyError
 from .schemas import OwnSchema, PeerSchema
-from .values import size_of
+from .values import JSON_TYPES, size_of
 
-__all__ = ["Budget", "OwnSchema", "PeerSchema", "TooCostlyError", "size_of"]
+__all__ = ["JSON_TYPES", "Budget", "OwnSchema", "PeerSchema", "TooCostlyError", "size_of"]

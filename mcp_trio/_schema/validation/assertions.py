@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._wire.jsonrpc import Json
 from .budget import Budget
-from .rules import Assertion, Bound, Choices
-from .values import NUMBERS, TYPES, are_equal, are_unique, scalar_key, show
+from .rules import Assertion, Bound, Choices, Required
+from .values import JSON_TYPES, NUMBERS, are_equal, are_unique, scalar_key, show
 
 _BOUNDS = {
     "minimum": (operator.le, "is less than the minimum of"),
@@ -91,8 +91,10 @@ def required(keyword: str, names: Any) -> Assertion:
     def complain(value: Json) -> Iterator[str]:
         return (f"{show(name)} is a required property" for name in wanted if name not in value)
 
-    test = partial(operator.le, wanted.keys())
-    return Assertion((dict,), lambda value: test(value.keys()), complain, {"required": [*wanted]})
+    def test(value: Json) -> bool:
+        return wanted.keys() <= value.keys()
+
+    return Required((dict,), test, complain, {"required": [*wanted]}, wanted)
 
 
 def _unique(keyword: str, wanted: Any) -> Assertion | None:
@@ -133,7 +135,7 @@ def _enum(keyword: str, options: Any) -> Assertion:
     # The type comes first, since the native validator is slow to compare a large number.
     only_text = set(map(type, options)) == {str}
     source = {"allOf": [{"type": "string"}, {"enum": [*scalars]}]} if only_text else None
-    return Choices(TYPES, test, complain, source)
+    return Choices(JSON_TYPES, test, complain, source)
 
 
 ASSERTIONS: dict[str, Callable[[str, Any], Assertion | None]] = {

@@ -6,6 +6,7 @@ from contextvars import ContextVar, Token
 from time import perf_counter, thread_time
 from typing import Any, Self
 
+_FREE_STEPS = 5_000
 _INTERVAL = 0.002  # seconds between two readings of the CPU clock, which is a system call
 
 
@@ -25,7 +26,16 @@ class Budget:
         poll: Called every few milliseconds. It may raise, to cancel the work.
     """
 
-    __slots__ = ("_extend", "_poll", "_seconds", "_started", "_tokens", "next_look", "verdicts")
+    __slots__ = (
+        "_extend",
+        "_poll",
+        "_seconds",
+        "_started",
+        "_tokens",
+        "next_look",
+        "steps",
+        "verdicts",
+    )
 
     def __init__(
         self,
@@ -41,6 +51,8 @@ class Budget:
         self._tokens: list[Token[Budget | None]] = []
         #: When, by `perf_counter`, `tick` next has something to do.
         self.next_look = perf_counter() + _INTERVAL
+        #: How many more times pydantic may enter a recursive model. See `pydantic_cores.py`.
+        self.steps = _FREE_STEPS
         #: By the id of a value, and then by what judged it. The key None holds the value itself,
         #: so that its id is not given to another.
         self.verdicts: dict[int, dict[object, Any]] = {}

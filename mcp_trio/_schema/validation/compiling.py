@@ -28,7 +28,7 @@ from .rules import (
     Unevaluated,
     Union,
 )
-from .values import PYTHON_TYPES, TYPES, show
+from .values import JSON_TYPES, PYTHON_TYPES, show
 
 MAX_CHAIN = 100
 
@@ -44,7 +44,7 @@ _SINCE = {
 _ANNOTATIONS = frozenset({"title", "description", "default", "examples", "$comment"})
 
 _ANYTHING, _NOTHING = Subschema(), Subschema()
-_ANYTHING.define(None, TYPES, [])
+_ANYTHING.define(None, JSON_TYPES, [])
 _NOTHING.define([], (), [])
 
 
@@ -136,7 +136,9 @@ class Compiler:
         if not self._trusted or dialect_named(reference) is None:
             return None
         test = native.native_metaschema(str(reference))
-        return _only(Assertion(TYPES, test, lambda value: [f"{show(value)} is no valid schema"]))
+        return _only(
+            Assertion(JSON_TYPES, test, lambda value: [f"{show(value)} is no valid schema"])
+        )
 
     def _define(self, subschema: Subschema, schema: Json, scope: _Scope) -> None:
         dialect = scope.resource.dialect
@@ -156,7 +158,7 @@ class Compiler:
                 rules.append(
                     Unevaluated((kind,), self._subschema(schema[keyword], scope), rules[:])
                 )
-        allowed = TYPES if types is None else [t for name in types for t in PYTHON_TYPES[name]]
+        allowed = JSON_TYPES if types is None else [t for name in types for t in PYTHON_TYPES[name]]
         subschema.define(types, allowed, rules)
 
     def _assertions(self, schema: Json) -> Iterator[Rule]:
@@ -268,7 +270,7 @@ def _is_bare_reference(schema: Json, dialect: int) -> bool:
 
 def _only(rule: Rule, kind: str | None = None) -> Subschema:
     schema = Subschema()
-    schema.define([kind] if kind else None, PYTHON_TYPES[kind] if kind else TYPES, [rule])
+    schema.define([kind] if kind else None, PYTHON_TYPES[kind] if kind else JSON_TYPES, [rule])
     return schema
 
 

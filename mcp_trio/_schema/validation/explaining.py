@@ -60,12 +60,21 @@ def _wrong_type(schemas: list[Subschema], value: Any) -> str:
 
 
 def _nearest(union: Union, value: Any, budget: Budget) -> Failure:
-    members = _members(union, budget)
-    if not (near := [member for member in members if member.rules_for(value) is not None]):
+    members = members_by_distance(union, value, budget)
+    if members[0].rules_for(value) is None:
         return _wrong_type(members, value)
+    return Misfit(None, members[0], value)
+
+
+def members_by_distance(union: Union, value: Any, budget: Budget) -> list[Subschema]:
+    """Return the members of a union, first the one that the value comes nearest to fitting."""
+    near: list[Subschema] = []
+    of_another_type: list[Subschema] = []
+    for member in _members(union, budget):
+        (of_another_type if member.rules_for(value) is None else near).append(member)
     if len(near) > 1:
-        near = [min(near, key=lambda member: _distance(member, value, budget))]
-    return Misfit(None, near[0], value)
+        near.sort(key=lambda member: _distance(member, value, budget))
+    return near + of_another_type
 
 
 def _members(union: Union, budget: Budget) -> list[Subschema]:

@@ -170,9 +170,6 @@ def _shortcut(schema: Json) -> Shortcut:
             return is_valid(value)
         except ValueError:  # Rust's strings cannot hold a lone surrogate
             return None
-        except (ImportError, OSError):  # there is no descriptor left to import it with
-            is_valid = None
-            return None
 
     return check
 
@@ -182,7 +179,10 @@ def _unable(value: object) -> bool:
 
 
 def _compile(schema: Json, *, backtracking: bool = False) -> Predicate:
-    import jsonschema_rs
+    try:
+        import jsonschema_rs
+    except (ImportError, OSError) as error:  # there is no descriptor left to import it with
+        raise ValueError(f"the native validator cannot be loaded: {error}") from None
 
     options = (
         jsonschema_rs.FancyRegexOptions(_MAX_BACKTRACKING, _MAX_PATTERN_BYTES)

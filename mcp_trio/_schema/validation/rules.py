@@ -5,7 +5,7 @@ which looks at the budget.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,7 @@ import attrs
 
 from ..._wire.jsonrpc import Json
 from .budget import Budget
-from .values import TYPES, plain_type, show
+from .values import JSON_TYPES, plain_type, show
 
 _WORTH_REMEMBERING = 20e-6  # seconds
 _PIECE = 256  # parts of a value that the native validator is asked about at a time
@@ -40,7 +40,7 @@ class Rule:
 
     __slots__ = ()
     #: The Python types of the values that it has a say on.
-    applies_to: tuple[type, ...] = TYPES
+    applies_to: tuple[type, ...] = JSON_TYPES
 
     def fits(self, value: Any, budget: Budget) -> bool:
         return next(self.failures(value, budget), None) is None
@@ -77,6 +77,9 @@ class Subschema:
     def define(self, types: list[str] | None, allowed: Iterable[type], rules: list[Rule]) -> None:
         self.types, self.rules = types, rules
         self._by_type = {kind: [r for r in rules if kind in r.applies_to] for kind in allowed}
+
+    def allows(self, kind: type) -> bool:
+        return kind in self._by_type
 
     def rules_for(self, value: Any) -> list[Rule] | None:
         """Return None if the value is of a type that is not allowed."""
@@ -138,6 +141,13 @@ class Choices(Assertion):
     """``enum`` or ``const``, by which the members of a union are often told apart."""
 
     __slots__ = ()
+
+
+@attrs.define(eq=False)
+class Required(Assertion):
+    """``required``."""
+
+    names: Collection[str] = ()
 
 
 class Bound(Assertion):
@@ -251,7 +261,7 @@ class Items(Rule):
                     return False
         return True
 
-    def failures(self, value: Any, budget: Budget) -> Iterator[Failure]:
+    def failures(self, value: Any, budget: Budget) -> Iterator[Misfit]:
         for index, (schema, item) in enumerate(zip(self.prefix, value, strict=False)):
             if not schema.fits(item, budget):
                 yield Misfit(index, schema, item)
@@ -330,7 +340,7 @@ class Properties(Rule):
                 if not schema.fits(item, budget):
                     yield Misfit(name, schema, item)
 
-    def failures(self, value: Any, budget: Budget) -> Iterator[Failure]:
+    def failures(self, value: Any, budget: Budget) -> Iterator[Misfit]:
         members = iter(value.items())
         while piece := dict(islice(members, _PIECE)):
             budget.tick()

@@ -9,6 +9,7 @@ from .budget import Budget, TooCostlyError
 from .compiling import Compiler
 from .explaining import explain
 from .native import add_shortcuts, require_well_formed
+from .repairing import Repair
 from .values import size_of
 
 #: The CPU time, in seconds, for compiling a peer's schema, and for checking a mebibyte against it.
@@ -60,6 +61,23 @@ class OwnSchema(_Schema):
                 )
         except RecursionError:
             return _TOO_DEEP
+
+    def allows(self, kind: type) -> bool:
+        """Whether a value of this one of `JSON_TYPES` might fit."""
+        return self._root.allows(kind)
+
+    def nearest(self, value: Any, *, lenient: bool = False) -> Any:
+        """Return what a client may have meant by a value, or else the very same value."""
+        with suppress(RecursionError), Budget.current() as budget:
+            return Repair(budget, lenient=lenient).of(self._root, value)
+        return value
+
+    def repaired(self, value: Any, *, lenient: bool) -> Any:
+        """Return what a client meant by a value, or raise ValueError with the problem."""
+        with Budget.current():
+            if problem := self.problem(value := self.nearest(value, lenient=lenient)):
+                raise ValueError(problem)
+        return value
 
 
 class PeerSchema(_Schema):

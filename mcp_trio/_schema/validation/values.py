@@ -10,7 +10,7 @@ import msgspec
 from .budget import Budget
 
 NUMBERS = (int, float)
-TYPES = (dict, list, str, bool, *NUMBERS, type(None))
+JSON_TYPES = (dict, list, str, bool, *NUMBERS, type(None))
 #: The Python types that a value of each JSON type may have. 1.0 is an integer.
 PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
@@ -28,11 +28,13 @@ _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=r
 
 
 def plain_type(value: object) -> type:
-    """Return the one of `TYPES` that the value would have after a trip through JSON."""
-    if (kind := type(value)) in TYPES:
+    """Return the one of `JSON_TYPES` that the value would have after a trip through JSON."""
+    if (kind := type(value)) in JSON_TYPES:
         return kind
     return (
-        list if isinstance(value, tuple) else next((t for t in TYPES if issubclass(kind, t)), kind)
+        list
+        if isinstance(value, tuple)
+        else next((t for t in JSON_TYPES if issubclass(kind, t)), kind)
     )
 
 

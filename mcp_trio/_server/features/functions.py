@@ -3,25 +3,28 @@
 import functools
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 import trio
 
 from ..._rpc.pipeline import Request
-from ..._schema.describing import object_schema, schema_of
+from ..._schema.arguments import Arguments
 from ..._schema.docstrings import read_docstring
-from ..._schema.hints import NO_DEFAULT, Member, hints_of, is_union, unwrapped
-from ..._schema.loading import Loader, load_member, loader_for
-from ..._schema.validation import OwnSchema
-from ..._wire import codec
+from ..._schema.hints import NO_DEFAULT, Member, hints_of, is_union, origin_of, unwrapped
+from ..._schema.members import settled
+from ..._schema.validation import Budget
 from ..._wire.jsonrpc import Json
 from ..asking import Questions
 from ..context import Context
 from ..router import call_of
+from .foreign import is_of_the_sdk
 
 _Parameter = inspect.Parameter
+
+# The event loop waits its turn behind each busy thread, so only a few read arguments at a time.
+_MAX_READERS = 4
+_readers = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("readers")
 
 
 class Function:
@@ -48,78 +51,44 @@ class Function:
         )
         hints = hints_of(inner.__init__ if isinstance(inner, type) else inner)  # type: ignore[misc]
         self.returns = inner if isinstance(inner, type) else hints.get("return", Any)
-        self.members: list[Member] = []
         #: The hint of ``**kwargs``, if it takes any.
         self.others: Any = None
         self._context_name: str | None = None
         fixed = getattr(function, "keywords", ())  # of a partial: the author's, not the caller's
-        for name, parameter in inspect.signature(function).parameters.items():
-            hint = hints.get(name, Any)
+        parameters = inspect.signature(function).parameters.values()
+        try:
+            members = self._members(parameters, hints, described)
+            self.members = settled(member for member in members if member.name not in fixed)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        self._reserved = frozenset({*fixed, *filter(None, [self._context_name])})
+
+    def _members(
+        self, parameters: Iterable[_Parameter], hints: Json, described: dict[str, str]
+    ) -> Iterator[Member]:
+        for parameter in parameters:
+            hint = hints.get(name := parameter.name, Any)
             if parameter.kind is _Parameter.VAR_KEYWORD:
                 self.others = hint
             elif parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL):
-                raise TypeError(f"{self.name}: {name} must be a parameter that has a keyword")
+                raise TypeError(f"{name} must be a parameter that has a keyword")
             elif name == "self" and name not in hints:
-                raise TypeError(f"{self.name} takes self; offer the method of an instance")
-            elif _is_context(hint):
+                raise TypeError("it takes self; offer the method of an instance")
+            elif _is_context(hint, name):
                 self._context_name = name
-            elif name not in fixed:
+            else:
                 required = parameter.default is _Parameter.empty
                 default = NO_DEFAULT if required else parameter.default
-                self.members.append(Member(name, hint, required, default, described.get(name)))
-        self._reserved = {*fixed, self._context_name}
-        self._loader_for = loader_for
+                yield Member(name, hint, required, default, described.get(name))
 
-    def derive_schema(self) -> Json:
+    def arguments(self, schema: Json | None = None, *, lenient: bool = False) -> Arguments:
+        """Return its parameters as a client sees them. Raises TypeError, naming the parameter."""
         try:
-            return object_schema(self.members, others=self.others)
+            return Arguments(
+                self.members, self.others, self._reserved, schema=schema, lenient=lenient
+            )
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
-
-    def distrust_schema(self) -> None:
-        """For an author's own schema, which may let through what does not fit the hints."""
-        self._loader_for = _guarded_loader
-        for member in self.members:  # while local classes can be found
-            with suppress(TypeError):
-                schema_of(member.hint)
-
-    @functools.cached_property
-    def _loaders(self) -> dict[str | None, Loader | None]:
-        """By name; ``None`` stands for ``**kwargs``."""
-        loaders = {member.name: self._loader_for(member.hint) for member in self.members}
-        return {None: self._loader_for(self.others), **loaders}  # type: ignore[dict-item]
-
-    def bind(self, arguments: Json) -> Json:
-        """Return keyword arguments for valid JSON ones. Raises ValueError, naming the field."""
-        loaders, keywords = self._loaders, {}
-        for name, value in arguments.items():
-            if name in loaders:
-                load = loaders[name]
-            elif self.others is not None and name not in self._reserved:
-                load = loaders[None]
-            else:
-                continue  # which only an author's own schema lets through
-            keywords[name] = value if load is None else load_member(name, load, value)
-        return keywords
-
-    @functools.cached_property
-    def _schemas(self) -> tuple[OwnSchema, dict[str, OwnSchema]]:
-        each = {member.name: OwnSchema(schema_of(member.hint)) for member in self.members}
-        return OwnSchema(self.derive_schema()), each
-
-    def bind_text(self, arguments: Mapping[str, Any]) -> Json:
-        """Like `bind`, where the protocol has only strings: ``"5"`` is read as an ``int``."""
-        whole, each = self._schemas
-        values = dict(arguments)
-        for name, value in arguments.items():
-            if isinstance(value, str) and name in each and each[name].problem(value):
-                if not value:  # a blank that the user left empty
-                    del values[name]
-                with suppress(ValueError):
-                    values[name] = codec.decode(value.encode())
-        if problem := whole.problem(values):
-            raise ValueError(problem)
-        return self.bind(values)
 
     async def run(self, request: Request, keywords: Json) -> Any:
         """Return what it returns. Raises `InputNeeded` if it asked what is not yet answered."""
@@ -154,24 +123,27 @@ async def invoke(
     return await value if inspect.iscoroutine(value) else value
 
 
-def _guarded_loader(hint: Any) -> Loader | None:
-    try:
-        schema = OwnSchema(schema_of(hint))
-    except TypeError:  # beside an author's own schema, a hint may be anything
-        return None
-    if (load := loader_for(hint)) is None:
-        return None
+async def read_arguments(arguments: Arguments, values: Json) -> Json:
+    """Return keyword arguments, or raise ValueError. Large ones are read in a thread.
 
-    def check_and_load(value: Any) -> Any:
-        if problem := schema.problem(value):
-            raise ValueError(problem)
-        return load(value)
+    That takes no less time, but other requests go on meanwhile, and it can be cancelled.
+    """
+    if not arguments.are_large(values):
+        return arguments.read(values)
 
-    return check_and_load
+    def read() -> Json:
+        with Budget(poll=trio.from_thread.check_cancelled):
+            return arguments.read(values)
+
+    if (readers := _readers.get(None)) is None:
+        _readers.set(readers := trio.CapacityLimiter(_MAX_READERS))
+    return await trio.to_thread.run_sync(read, limiter=readers)
 
 
-def _is_context(hint: Any) -> bool:
+def _is_context(hint: Any, name: str) -> bool:
     hint = unwrapped(hint)
     if is_union(hint):
-        return any(map(_is_context, typing.get_args(hint)))
-    return hint is Context
+        return any(_is_context(member, name) for member in typing.get_args(hint))
+    if is_of_the_sdk(cls := origin_of(hint)) and cls.__name__ == "Context":
+        raise TypeError(f"{name} has the Context of another library; use mcp_trio.Context")
+    return cls is Context

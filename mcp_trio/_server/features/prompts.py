@@ -7,21 +7,23 @@ from ..._rpc.call import invalid_params
 from ..._rpc.pipeline import Request
 from ..._schema.dumping import checked_wire
 from ..._wire.jsonrpc import Json
-from .functions import Function
+from .foreign import adopted
+from .functions import Function, read_arguments
 from .tools import as_block
 
 
 class PromptHandler:
     """One prompt: its entry in the list, and the function that fills it in."""
 
-    def __init__(self, function: Function, prompt: types.Prompt) -> None:
+    def __init__(self, function: Function, prompt: types.Prompt, *, lenient: bool) -> None:
         self.function = function
-        fields = function.derive_schema()["properties"]
+        self._arguments = function.arguments(lenient=lenient)
+        fields = self._arguments.schema["properties"]
         prompt.arguments = [
             types.PromptArgument(
-                name=member.name,
-                title=fields[member.name].get("title"),
-                description=fields[member.name].get("description"),
+                name=member.key,
+                title=fields[member.key].get("title"),
+                description=fields[member.key].get("description"),
                 required=member.required,
             )
             for member in function.members
@@ -31,10 +33,10 @@ class PromptHandler:
 
     async def get(self, request: Request, arguments: Json) -> Json:
         try:
-            keywords = self.function.bind_text(arguments)
+            keywords = await read_arguments(self._arguments, self._arguments.from_text(arguments))
         except ValueError as error:
             raise invalid_params(f"invalid arguments for {self._prompt.name}: {error}") from None
-        value = await self.function.run(request, keywords)
+        value = adopted(await self.function.run(request, keywords))
         if isinstance(value, types.GetPromptResult):
             return checked_wire(value)
         items = value if isinstance(value, list | tuple) else [value]

@@ -96,13 +96,13 @@ class Registry:
     async def _read_resource(self, request: Request) -> Json:
         uri = read_params(methods.ResourceParams, request.params).uri
         if resource := self.resources.get(uri):
-            return await resource.read(request, uri, {})
+            return await resource.read(request, uri, resource.keywords_for({}))
         misfit = ""
         for resource in self.templates.values():
             assert resource.template is not None
             if (variables := resource.template.match(uri)) is not None:
                 try:
-                    keywords = resource.function.bind_text(variables)
+                    keywords = resource.keywords_for(variables)
                 except ValueError as error:  # a later template may take it
                     misfit = misfit or str(error)
                 else:

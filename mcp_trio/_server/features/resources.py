@@ -1,6 +1,7 @@
 """A function as a resource, or as a family of them."""
 
 import base64
+from collections.abc import Mapping
 from typing import Any
 
 from ... import types
@@ -43,16 +44,20 @@ class ResourceHandler:
         self._mime_type = fields["mime_type"]
         variables = set(self.template.variables if self.template else ())
         always_given = variables - (self.template.optional if self.template else set())
-        if unfilled := {m.name for m in function.members if m.required} - always_given:
+        if unfilled := {m.key for m in function.members if m.required} - always_given:
             raise TypeError(f"{uri} may give {function.name} no value for {min(unfilled)}")
-        if function.others is None and (unused := variables - {m.name for m in function.members}):
+        if function.others is None and (unused := variables - {m.key for m in function.members}):
             raise TypeError(f"{function.name} has no parameter for {min(unused)} in {uri}")
-        function.derive_schema()
+        self._arguments = function.arguments()
         self.listing = checked_wire(
             types.ResourceTemplate(uri_template=uri, **fields)
             if self.template
             else types.Resource(uri=uri, **fields)
         )
+
+    def keywords_for(self, variables: Mapping[str, Any]) -> Json:
+        """Raise ValueError if the variables of a URI do not fit the hints."""
+        return self._arguments.read(self._arguments.from_text(variables))
 
     async def read(self, request: Request, uri: str, keywords: Json) -> Json:
         try:

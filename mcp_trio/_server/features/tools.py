@@ -12,6 +12,7 @@ from ..._rpc.pipeline import Request
 from ..._schema.describing import object_schema, schema_of
 from ..._schema.dumping import checked_wire, to_json
 from ..._schema.hints import Member, unwrapped
+from ..._schema.results import dumper_for
 from ..._schema.validation import OwnSchema
 from ..._wire import codec, headers
 from ..._wire.jsonrpc import Json
@@ -19,7 +20,8 @@ from ...types._model import evolve
 from ..asking import InputNeeded
 from ..failures import report
 from ..router import call_of
-from .functions import Function
+from .foreign import adopted, our_class_for
+from .functions import Function, read_arguments
 
 _CONTENT = typing.get_args(types.ContentBlock)
 _CONTENTS = (types.TextResourceContents, types.BlobResourceContents)
@@ -31,7 +33,9 @@ _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 class ToolHandler:
     """One tool: its entry in the list, its schemas, and the function that runs it."""
 
-    def __init__(self, function: Function, tool: types.Tool, scopes: tuple[str, ...]) -> None:
+    def __init__(
+        self, function: Function, tool: types.Tool, scopes: tuple[str, ...], *, lenient: bool
+    ) -> None:
         """Complete ``tool`` from the hints. Raises TypeError or ValueError."""
         self.scopes = scopes
         self._function = function
@@ -48,32 +52,31 @@ class ToolHandler:
                     OwnSchema(schema, handwritten=True)
             except ValueError as error:
                 raise ValueError(f"{tool.name}: {role} is no valid schema: {error}") from None
-        if not tool.input_schema:
-            tool.input_schema = function.derive_schema()
-        elif tool.input_schema.get("type") != "object":
+        if tool.input_schema and tool.input_schema.get("type") != "object":
             raise ValueError(f'{tool.name}: input_schema must have "type": "object"')
-        else:
-            function.distrust_schema()
-        if tool.output_schema is None and _is_data(function.returns):
-            tool.output_schema = self._derive_output_schema()
-        self.param_headers = headers.param_headers(tool.input_schema)
+        self._arguments = function.arguments(tool.input_schema or None, lenient=lenient)
+        tool.input_schema = self._arguments.schema
+        try:
+            if tool.output_schema is None and _is_data(function.returns):
+                tool.output_schema = self._derive_output_schema()
+            self._dump = to_json if _has_content(function.returns) else dumper_for(function.returns)
+        except TypeError as error:
+            raise TypeError(f"the result of {tool.name}: {error}") from None
+        try:
+            self.param_headers = headers.param_headers(tool.input_schema)
+        except ValueError as error:
+            raise ValueError(f"{tool.name}: {error}") from None
+        self._nested_headers = {h: path for h, path in self.param_headers.items() if path[1:]}
         self.listing = checked_wire(tool)
 
     def _derive_output_schema(self) -> Json:
         returns = self._function.returns
-        try:
-            schema = schema_of(returns, as_result=True)
-        except TypeError as error:
-            raise TypeError(f"the result of {self._tool.name}: {error}") from None
+        schema = schema_of(returns, as_result=True)
         # Before 2026 it had to be an object, and a result should look the same to everybody.
         self._wraps = schema.get("type") != "object"
         if self._wraps:
             return object_schema([Member("result", returns, True)], as_result=True)
         return schema
-
-    @functools.cached_property
-    def _input(self) -> OwnSchema:
-        return OwnSchema(self._tool.input_schema)
 
     @functools.cached_property
     def _output(self) -> OwnSchema | None:
@@ -82,9 +85,9 @@ class ToolHandler:
     async def call(self, request: Request, arguments: Json) -> Json:
         try:
             try:
-                if problem := self._input.problem(arguments):
-                    raise ValueError(problem)
-                keywords = self._function.bind(arguments)
+                if self._nested_headers:
+                    self._refuse_hidden_headers(arguments)
+                keywords = await read_arguments(self._arguments, arguments)
             except ValueError as error:
                 return _failed(f"invalid arguments for {self._tool.name}: {error}")
             return self._result(await self._function.run(request, keywords))
@@ -95,7 +98,23 @@ class ToolHandler:
                 raise failure from None
             return _failed(report(call_of(request), failure))
 
+    def _refuse_hidden_headers(self, arguments: Json) -> None:
+        """A value inside JSON text would reach the handler with no header for a gateway to see."""
+        for path in self._nested_headers.values():
+            holder: Any = arguments
+            for depth, name in enumerate(path[:-1], 1):
+                if isinstance(holder := holder.get(name), str):
+                    raise ValueError(f"{'.'.join(path[:depth])}: it must be an object, not text")
+                if not isinstance(holder, dict):
+                    break
+
     def _result(self, value: Any) -> Json:
+        value = adopted(value)
+        if self._dump is not to_json and not isinstance(value, types.CallToolResult):
+            try:
+                value = self._dump(value)
+            except ValueError as error:
+                raise TypeError(f"the result does not fit the tool's hint: {error}") from None
         if isinstance(value, types.CallToolResult):
             data = to_json(value.structured_content)
             result = checked_wire(evolve(value, structured_content=data))
@@ -125,7 +144,7 @@ def _is_data(hint: Any) -> bool:
 
 
 def _has_content(hint: Any, within: tuple[Any, ...] = ()) -> bool:
-    if isinstance(hint := unwrapped(hint), type) and issubclass(hint, _UNSTRUCTURED):
+    if isinstance(hint := our_class_for(unwrapped(hint)), type) and issubclass(hint, _UNSTRUCTURED):
         return True
     parts = () if hint in within else typing.get_args(hint)  # an alias may be recursive
     return any(_has_content(part, (*within, hint)) for part in parts)

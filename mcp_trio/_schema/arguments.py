@@ -1,0 +1,121 @@
+"""From the arguments that a client sent to the keywords of an author's function."""
+
+import functools
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from .._wire import codec
+from .._wire.jsonrpc import Json
+from .describing import object_schema, options_of, schema_of
+from .hints import Member
+from .loading import keywords_loader
+from .markers import MarkerError
+from .validation import Budget, OwnSchema, size_of
+
+#: The most bytes of arrays and objects that are read on the event loop.
+LARGE = 32 * 1024
+
+_SCALARS = ("string", "integer", "number", "boolean", "null")
+
+
+class Arguments:
+    """The parameters of one function: their schema, and the reading of values for them.
+
+    Attributes:
+        schema: What clients are told.
+    """
+
+    def __init__(
+        self,
+        members: list[Member],
+        others: Any,
+        reserved: frozenset[str],
+        *,
+        schema: Json | None = None,
+        lenient: bool = False,
+    ) -> None:
+        """Raise TypeError if a hint cannot be honoured.
+
+        Args:
+            members: The parameters that a caller may give.
+            others: The hint of ``**kwargs``, or None.
+            reserved: The names that ``**kwargs`` must never get.
+            schema: The author's own, which may let through what does not fit the hints.
+            lenient: Whether to read values as the official SDK does.
+        """
+        self._members, self._others, self._reserved = members, others, reserved
+        self._is_derived, self._lenient = schema is None, lenient
+        self.schema = object_schema(members, others=others) if schema is None else schema
+        if schema is not None:
+            _try_hints(members)
+        fields = self.schema.get("properties", {}) if self._is_derived else {}
+        self._scalars = {name for name, field in fields.items() if _is_scalar(field)}
+        self._is_flat = self._is_derived and others is None and self._scalars == fields.keys()
+
+    @functools.cached_property
+    def _enforced(self) -> OwnSchema:
+        if not self._is_derived:
+            return OwnSchema(self.schema)
+        return OwnSchema(object_schema(self._members, others=self._others, enforced=True))
+
+    @functools.cached_property
+    def _load(self) -> Any:
+        return keywords_loader(
+            self._members,
+            self._others,
+            self._reserved,
+            lenient=self._lenient,
+            checked=self._is_derived,
+        )
+
+    def are_large(self, arguments: Json) -> bool:
+        """Whether reading them could hold up the event loop."""
+        if self._is_flat:
+            return False
+        return size_of([v for k, v in arguments.items() if k not in self._scalars]) > LARGE
+
+    def read(self, arguments: Json) -> Json:
+        """Return keyword arguments, in linear time. Raises ValueError, naming the field."""
+        if self._is_flat:
+            return self._read(arguments)
+        with Budget.current():  # so that all the checks of one value share their verdicts
+            return self._read(arguments)
+
+    def _read(self, arguments: Json) -> Json:
+        if not self._enforced.fits(arguments):
+            arguments = self._enforced.repaired(arguments, lenient=self._lenient)
+        try:
+            return self._load(arguments)  # type: ignore[no-any-return]
+        except RecursionError:
+            raise ValueError("they are nested too deeply") from None
+
+    @functools.cached_property
+    def _each(self) -> dict[str, OwnSchema]:
+        return {member.key: OwnSchema(schema_of(member.hint)) for member in self._members}
+
+    def from_text(self, arguments: Mapping[str, Any]) -> Json:
+        """Where the protocol has only strings, read ``"5"`` as the number that a hint wants."""
+        values = dict(arguments)
+        for name, value in arguments.items():
+            if isinstance(value, str) and name in self._each and not self._each[name].fits(value):
+                if not value:  # a blank that the user left empty
+                    del values[name]
+                with suppress(ValueError):
+                    values[name] = codec.decode(value.encode())
+        return values
+
+
+def _is_scalar(schema: Json) -> bool:
+    return all(option.get("type") in _SCALARS for option in options_of(schema))
+
+
+def _try_hints(members: list[Member]) -> None:
+    """Resolve the hints while local classes can be found, and refuse a useless marker."""
+    for member in members:
+        try:
+            schema_of(member.hint)
+        except MarkerError as error:
+            raise TypeError(f"{member.name}: {error}") from None
+        except TypeError:  # beside an author's own schema, a hint may be anything
+            continue
