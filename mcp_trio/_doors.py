@@ -5,20 +5,22 @@ as a job, and brings each callback back to the application's own thread or event
 """
 
 import abc
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 from . import types
 from ._client.client import Client, ClientStatistics
 from ._client.listening import Subscription
+from ._extensions.tasks.handle import Task
 from ._host.host import Host
 from ._host.status import ServerStatus, StatusQueue
 from ._rpc.pipeline import Handler, Middleware, Request, check_middleware
 from ._scopes import blocking
 from ._scopes.blocks import async_block
-from ._scopes.portal import Group, Portal, Reader
+from ._scopes.portal import Group, Job, Portal, Reader
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
@@ -55,6 +57,25 @@ class Door(abc.ABC):
         """Return a function that calls one of Trio's, with its callbacks led through this door."""
         return lambda: function(*args, **{k: self._adapt(k, v) for k, v in options.items()})
 
+    @contextmanager
+    def starting_task(
+        self, start_task: Callable[..., Awaitable[Task]]
+    ) -> Iterator[Callable[..., Awaitable[Task]]]:
+        """Yield ``start_task``, and cancel its task if the caller is interrupted at the end."""
+        started: list[Task] = []
+
+        @functools.wraps(start_task)
+        async def start(*args: Any, **options: Any) -> Task:
+            started.append(await start_task(*args, **options))
+            return started[0]
+
+        try:
+            yield start
+        except BaseException:
+            for task in started:
+                Job(self.portal.jobs, task.cancel).start()
+            raise
+
     def _adapt(self, name: str, value: Any) -> Any:
         if name == "middleware":
             return [
@@ -90,6 +111,10 @@ async def wrapping(
         yield wrap(handle)
 
 
+def _repr(handle: object, inner: object) -> str:
+    return repr(inner).replace("mcp_trio", type(handle).__module__.partition("._")[0], 1)
+
+
 class ClientBase:
     """The members of a door's client that do not wait."""
 
@@ -98,10 +123,10 @@ class ClientBase:
         self._inner = client
 
     def __repr__(self) -> str:
-        return repr(self._inner).replace("mcp_trio", type(self).__module__.partition("._")[0], 1)
+        return _repr(self, self._inner)
 
     @property
-    def protocol_version(self) -> str:
+    def protocol_version(self) -> types.ProtocolVersion:
         """The revision in use, such as ``"2026-07-28"``."""
         return self._inner.protocol_version
 
@@ -133,7 +158,7 @@ class HostBase:
         self._inner = host
 
     def __repr__(self) -> str:
-        return repr(self._inner).replace("mcp_trio", type(self).__module__.partition("._")[0], 1)
+        return _repr(self, self._inner)
 
     def status(self) -> dict[str, ServerStatus]:
         """Return a snapshot of each server, by name. It works after the block has ended, too."""
@@ -155,6 +180,26 @@ class SubscriptionBase:
     def accepted(self) -> types.SubscriptionFilter:
         """Which of the wanted changes the server has agreed to report."""
         return self._inner.accepted
+
+
+class TaskBase:
+    """The members of a door's task handle that do not wait."""
+
+    def __init__(self, task: Task) -> None:
+        self._inner = task
+
+    def __repr__(self) -> str:
+        return _repr(self, self._inner)
+
+    @property
+    def id(self) -> str | None:
+        """The task's id, or ``None`` if the server answered with the result instead."""
+        return self._inner.id
+
+    @property
+    def server(self) -> str | None:
+        """In a host, the name of the task's server. Otherwise ``None``."""
+        return self._inner.server
 
 
 class StatusReader(Reader[ServerStatus]):

@@ -1,7 +1,7 @@
 """The client that applications hold."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import trio
@@ -90,9 +90,9 @@ class Client:
         return self._supervisor.session
 
     @property
-    def protocol_version(self) -> str:
+    def protocol_version(self) -> types.ProtocolVersion:
         """The revision in use, such as ``"2026-07-28"``."""
-        return self._session.protocol_version
+        return cast(types.ProtocolVersion, self._session.protocol_version)
 
     @property
     def server_info(self) -> types.Implementation | None:

@@ -16,7 +16,7 @@ from .._wire.codec import MAX_MESSAGE_SIZE
 from .callbacks import Callback, Callbacks, OnNotification, Roots
 from .client import Client
 from .options import Options, Reconnect
-from .supervisor import Supervisor
+from .supervisor import CANCELLED, Supervisor
 
 
 @async_block
@@ -105,7 +105,7 @@ async def open_client(
             await _close_normally(supervisor)
             await trio.lowlevel.checkpoint_if_cancelled()
         finally:
-            supervisor.close()  # the scope cancels `run`, which is the hurried close
+            supervisor.close(CANCELLED)  # the scope cancels `run`, which is the hurried close
 
 
 async def _close_normally(supervisor: Supervisor) -> None:

@@ -23,6 +23,7 @@ from .negotiate import ProbeKilledServerError, negotiate
 from .options import Options, Reconnect, backoff
 from .session import Session
 
+CANCELLED = "the client was cancelled"
 CLOSED = "this client is closed: its block has ended, or its host has removed it"
 
 #: Seconds for which cleanups may hold a network connection open once the client is cancelled.
@@ -234,9 +235,9 @@ class Supervisor:
         """Use new options from now on, and a new target from the next attempt on."""
         self.target, self.options = target, options
 
-    def close(self) -> None:
+    def close(self, reason: str = "the client closed the connection") -> None:
         """Ask for a normal close. Cancel `run` for a hurried one."""
-        self._request(Event.CLOSE, "the client closed the connection")
+        self._request(Event.CLOSE, reason)
         self._settle()
 
     def restart(self) -> trio.Event:
@@ -442,7 +443,7 @@ class Supervisor:
         try:
             await transport.ended.wait()
         finally:
-            transport.end("the client was cancelled")
+            transport.end(CANCELLED)
             assert transport.failure is not None
             if not self._is_leaving:
                 self.failure = transport.failure

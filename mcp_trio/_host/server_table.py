@@ -6,6 +6,7 @@ done. A server starts only after those that it replaces have stopped.
 
 import contextvars
 from collections.abc import Mapping
+from typing import Any
 
 import trio
 
@@ -17,10 +18,11 @@ from .managed_server import LiveServer, ManagedServer, Settings
 from .names import SEPARATOR, prefix_for
 from .status import StatusQueue
 
-Servers = Mapping[str, Target | ServerConfig]
+#: mypy infers the second for a variable that holds targets of several classes.
+Servers = Mapping[str, Target | ServerConfig] | dict[str, object]
 
 
-def as_config(name: str, server: Target | ServerConfig) -> ServerConfig:
+def as_config(name: str, server: Any) -> ServerConfig:
     if not isinstance(name, str):
         raise TypeError(f"a server's name is a string, not {type(name).__name__}")
     if isinstance(server, Mapping):

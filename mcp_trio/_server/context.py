@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, Generic, Literal, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast, get_args, overload
 
 import attrs
 import trio
@@ -23,6 +23,12 @@ from .asking import Questions
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=types.Model)
+if TYPE_CHECKING:  # so that a bare `Context` is complete; `typing` has defaults from Python 3.13
+    import typing_extensions
+
+    _L = typing_extensions.TypeVar("_L", covariant=True, default=Any)
+else:
+    _L = TypeVar("_L", covariant=True)
 
 LOG_LEVELS: tuple[str, ...] = get_args(types.LoggingLevel)
 
@@ -46,10 +52,11 @@ class Answer(Generic[_T]):
     data: _T | None = None
 
 
-class Context:
+class Context(Generic[_L]):
     """A handler's view of its request, the same on every revision.
 
     A handler gets one if it has a parameter of this type. Middleware has `Request.context`.
+    ``Context[App]`` tells a type checker that `lifespan` is an ``App``.
 
     A question (`elicit`, `elicit_url`, `sample`, `list_roots`) returns its answer if there is one
     already. If not, the handler is cancelled, and runs again from the top with the answer. So ask
@@ -68,9 +75,9 @@ class Context:
         self._questions = questions
 
     @property
-    def lifespan(self) -> Any:
+    def lifespan(self) -> _L:
         """What the server's lifespan yielded."""
-        return self._call.running.lifespan
+        return cast(_L, self._call.running.lifespan)
 
     @property
     def identity(self) -> Identity | None:
@@ -78,9 +85,9 @@ class Context:
         return self._call.identity
 
     @property
-    def protocol_version(self) -> str:
+    def protocol_version(self) -> types.ProtocolVersion:
         """The revision that the client speaks."""
-        return self._call.peer.revision
+        return cast(types.ProtocolVersion, self._call.peer.revision)
 
     @property
     def client_info(self) -> types.Implementation | None:
@@ -159,6 +166,22 @@ class Context:
         if least is not None and LOG_LEVELS.index(level) >= LOG_LEVELS.index(least):
             record = types.LogMessage(level=level, logger=logger).to_wire()
             await self._call.notify(methods.LOG_MESSAGE, record | {"data": to_json(data)})
+
+    async def debug(self, data: Any, *, logger: str | None = None) -> None:
+        """Do as `log` does, at the level ``"debug"``."""
+        await self.log("debug", data, logger=logger)
+
+    async def info(self, data: Any, *, logger: str | None = None) -> None:
+        """Do as `log` does, at the level ``"info"``."""
+        await self.log("info", data, logger=logger)
+
+    async def warning(self, data: Any, *, logger: str | None = None) -> None:
+        """Do as `log` does, at the level ``"warning"``."""
+        await self.log("warning", data, logger=logger)
+
+    async def error(self, data: Any, *, logger: str | None = None) -> None:
+        """Do as `log` does, at the level ``"error"``."""
+        await self.log("error", data, logger=logger)
 
     @overload
     async def elicit(

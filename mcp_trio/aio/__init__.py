@@ -3,5 +3,6 @@
 from ._client import Client, Subscription
 from ._host import Host
 from ._opening import open_client, open_host
+from ._task import Task
 
-__all__ = ["Client", "Host", "Subscription", "open_client", "open_host"]
+__all__ = ["Client", "Host", "Subscription", "Task", "open_client", "open_host"]

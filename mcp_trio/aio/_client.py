@@ -1,9 +1,9 @@
 """The client that programs on asyncio hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import trio
 
@@ -14,6 +14,7 @@ from .._doors import ClientBase, SubscriptionBase
 from .._errors import ConnectionLostError
 from ._door import AsyncioDoor
 from ._forwarding import forward
+from ._task import Task
 
 
 class Subscription(SubscriptionBase):
@@ -56,6 +57,22 @@ class Client(ClientBase):
     request = forward(TrioClient.request)
     notify = forward(TrioClient.notify)
 
+    async def start_task(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Task:
+        """Call a tool as a task, which outlives the block. See `mcp_trio.Client.start_task`."""
+        with self._door.starting_task(self._inner.start_task) as start:
+            task = await self._door.run(partial(start, name, arguments, meta=meta))
+            return Task(self._door, task)
+
+    def task(self, task_id: str) -> Task:
+        """Return a handle to a task that was started earlier, by any client. Nothing is sent."""
+        return Task(self._door, self._inner.task(task_id))
+
     def listen(
         self,
         *,
@@ -63,6 +80,7 @@ class Client(ClientBase):
         prompts_list_changed: bool = False,
         resources_list_changed: bool = False,
         resource_subscriptions: Iterable[str] = (),
+        task_ids: Iterable[str] = (),
     ) -> AbstractAsyncContextManager[Subscription]:
         """Hear of changes, for as long as the block lasts. See `mcp_trio.Client.listen`."""
         make = self._door.invoke(
@@ -71,6 +89,7 @@ class Client(ClientBase):
             prompts_list_changed=prompts_list_changed,
             resources_list_changed=resources_list_changed,
             resource_subscriptions=resource_subscriptions,
+            task_ids=task_ids,
         )
         return self._door.inner_block(make, partial(Subscription, self._door))
 

@@ -1,9 +1,9 @@
 """The host that programs on asyncio hold."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import trio
 
@@ -13,6 +13,7 @@ from .._host.status import ServerStatus
 from ._client import Client
 from ._door import AsyncioDoor
 from ._forwarding import forward
+from ._task import Task
 
 
 class _Changes:
@@ -60,6 +61,22 @@ class Host(HostBase):
     async def client(self, name: str) -> Client:
         """Wait until a server is ready, and return its client. See `mcp_trio.Host.client`."""
         return Client(self._door, await self._door.run(partial(self._inner.client, name)))
+
+    async def start_task(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Task:
+        """Call a tool as a task, which outlives the block. See `mcp_trio.Host.start_task`."""
+        with self._door.starting_task(self._inner.start_task) as start:
+            task = await self._door.run(partial(start, name, arguments, meta=meta))
+            return Task(self._door, task)
+
+    def task(self, task_id: str, *, server: str) -> Task:
+        """Return a handle to a task that was started earlier, by any client. Nothing is sent."""
+        return Task(self._door, self._inner.task(task_id, server=server))
 
     def watch(self) -> AbstractAsyncContextManager[AsyncIterator[ServerStatus]]:
         """Get each server's present status and then every change. See `mcp_trio.Host.watch`."""

@@ -23,7 +23,7 @@ from ._host import Host
 def open_client(
     target: Target,
     *,
-    protocol: str = "auto",
+    protocol: types.ProtocolVersion | Literal["auto"] = "auto",
     client_info: types.Implementation | None = None,
     capabilities: types.ClientCapabilities | None = None,
     connect_timeout: float = 30,
@@ -59,7 +59,7 @@ def open_host(
     reconnect: Reconnect | bool = True,
     max_name_length: int = 64,
     max_description_length: int | None = 2048,
-    protocol: str = "auto",
+    protocol: types.ProtocolVersion | Literal["auto"] = "auto",
     client_info: types.Implementation | None = None,
     capabilities: types.ClientCapabilities | None = None,
     connect_timeout: float = 30,

@@ -2,6 +2,7 @@
 
 from ._client import Client, Subscription
 from ._host import Host
-from ._opening import open_client, open_host
+from ._opening import Handler, open_client, open_host
+from ._task import Task
 
-__all__ = ["Client", "Host", "Subscription", "open_client", "open_host"]
+__all__ = ["Client", "Handler", "Host", "Subscription", "Task", "open_client", "open_host"]

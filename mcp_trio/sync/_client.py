@@ -14,6 +14,7 @@ from .._client.session import OnProgress
 from .._doors import ClientBase, SubscriptionBase
 from .._errors import ConnectionLostError
 from ._door import SyncDoor
+from ._task import Task
 
 
 class Subscription(SubscriptionBase):
@@ -171,6 +172,23 @@ class Client(ClientBase):
         """Send a custom notification. See `mcp_trio.Client.notify`."""
         self._door.call(self._inner.notify, method, params, timeout=timeout)
 
+    def start_task(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Task:
+        """Call a tool as a task, which outlives the block. See `mcp_trio.Client.start_task`."""
+        with self._door.starting_task(self._inner.start_task) as start:
+            task = self._door.call(start, name, arguments, meta=meta, timeout=timeout)
+            return Task(self._door, task)
+
+    def task(self, task_id: str) -> Task:
+        """Return a handle to a task that was started earlier, by any client. Nothing is sent."""
+        return Task(self._door, self._inner.task(task_id))
+
     def listen(
         self,
         *,
@@ -178,6 +196,7 @@ class Client(ClientBase):
         prompts_list_changed: bool = False,
         resources_list_changed: bool = False,
         resource_subscriptions: Iterable[str] = (),
+        task_ids: Iterable[str] = (),
     ) -> AbstractContextManager[Subscription]:
         """Hear of changes, for as long as the block lasts. See `mcp_trio.Client.listen`."""
         make = self._door.invoke(
@@ -186,6 +205,7 @@ class Client(ClientBase):
             prompts_list_changed=prompts_list_changed,
             resources_list_changed=resources_list_changed,
             resource_subscriptions=resource_subscriptions,
+            task_ids=task_ids,
         )
         return self._door.inner_block(make, partial(Subscription, self._door))
 

@@ -17,6 +17,7 @@ from .._host.status import ServerStatus
 from .._transports.client.opening import Target
 from ._client import Client
 from ._door import SyncDoor
+from ._task import Task
 
 
 class _Changes:
@@ -175,6 +176,23 @@ class Host(HostBase):
     def client(self, name: str, *, timeout: float | None = None) -> Client:
         """Wait until a server is ready, and return its client. See `mcp_trio.Host.client`."""
         return Client(self._door, self._door.call(self._inner.client, name, timeout=timeout))
+
+    def start_task(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Task:
+        """Call a tool as a task, which outlives the block. See `mcp_trio.Host.start_task`."""
+        with self._door.starting_task(self._inner.start_task) as start:
+            task = self._door.call(start, name, arguments, meta=meta, timeout=timeout)
+            return Task(self._door, task)
+
+    def task(self, task_id: str, *, server: str) -> Task:
+        """Return a handle to a task that was started earlier, by any client. Nothing is sent."""
+        return Task(self._door, self._inner.task(task_id, server=server))
 
     def watch(self) -> AbstractContextManager[Iterator[ServerStatus]]:
         """Get each server's present status and then every change. See `mcp_trio.Host.watch`."""

@@ -19,13 +19,15 @@ from ._client import Client
 from ._door import SyncDoor
 from ._host import Host
 
-_Middleware = Callable[[Request, Callable[[Request], dict[str, Any]]], dict[str, Any]]
+#: The ``call_next`` that a synchronous middleware gets.
+Handler = Callable[[Request], dict[str, Any]]
+_Middleware = Callable[[Request, Handler], dict[str, Any]]
 
 
 def open_client(
     target: Target,
     *,
-    protocol: str = "auto",
+    protocol: types.ProtocolVersion | Literal["auto"] = "auto",
     client_info: types.Implementation | None = None,
     capabilities: types.ClientCapabilities | None = None,
     connect_timeout: float = 30,
@@ -63,7 +65,7 @@ def open_host(
     reconnect: Reconnect | bool = True,
     max_name_length: int = 64,
     max_description_length: int | None = 2048,
-    protocol: str = "auto",
+    protocol: types.ProtocolVersion | Literal["auto"] = "auto",
     client_info: types.Implementation | None = None,
     capabilities: types.ClientCapabilities | None = None,
     connect_timeout: float = 30,

@@ -1,5 +1,6 @@
 """What a server offers and reports: tools, prompts, completions, progress and logs."""
 
+import json
 from typing import Any, Literal
 
 import attrs
@@ -9,11 +10,14 @@ from ._content import (
     ContentBlock,
     Named,
     Role,
+    TextContent,
     TextResourceContents,
     text_of,
 )
 from ._model import Model, model
+from ._rendering import render
 
+ProtocolVersion = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 LoggingLevel = Literal[
     "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"
 ]
@@ -67,6 +71,19 @@ class CallToolResult(Result):
         """The text blocks, joined by newlines."""
         return text_of(self.content)
 
+    def as_text(self) -> str:
+        """Return the whole result as text, such as for a language model.
+
+        Unlike `text`, this has the text of embedded resources, and a line such as ``[image:
+        image/png, 1,024 bytes]`` for each other block. If there is no text block, it ends with the
+        structured content as JSON.
+        """
+        parts = [render(block) for block in self.content]
+        has_text = any(isinstance(block, TextContent) for block in self.content)
+        if self.structured_content is not None and not has_text:
+            parts.append(json.dumps(self.structured_content, indent=2, ensure_ascii=False))
+        return "\n".join(parts)
+
 
 @model
 class ReadResourceResult(CacheableResult):
@@ -78,6 +95,10 @@ class ReadResourceResult(CacheableResult):
     def text(self) -> str:
         """The text parts, joined by newlines."""
         return "\n".join(c.text for c in self.contents if isinstance(c, TextResourceContents))
+
+    def as_text(self) -> str:
+        """Return the text parts, with a line that describes each binary one."""
+        return "\n".join(map(render, self.contents))
 
 
 @model

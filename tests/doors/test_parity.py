@@ -10,10 +10,12 @@ import trio
 
 import mcp_trio
 from mcp_trio import aio, sync, types
+from mcp_trio._wire.revisions import ALL
 
+from ..surface import attributes
 from .peers import Notes, revisions
 
-CLASSES = [name for name in aio.__all__ if inspect.isclass(getattr(aio, name))]
+CLASSES = [name for name in aio.__all__ if name[0].isupper()]
 doors = pytest.mark.parametrize("door", [aio, sync], ids=["aio", "sync"])
 
 
@@ -22,10 +24,12 @@ def members(cls):
 
 
 def parameters(function, door=None):
-    """Each parameter's kind, default and hint. Only a synchronous middleware has its own hint."""
+    """Each parameter's kind, default and hint. A door's hints differ in only two places."""
     hints = typing.get_type_hints(inspect.unwrap(function))
+    if door is not None:
+        hints.pop("protocol")
     if door is sync:
-        hints.pop("middleware", None)
+        hints.pop("middleware")
     return [
         (name, each.kind, each.default, hints.get(name))
         for name, each in inspect.signature(function).parameters.items()
@@ -42,7 +46,7 @@ def test_a_door_is_opened_with_the_same_arguments(door, name):
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_handle_has_the_same_members(door, name):
     ours, theirs = members(getattr(door, name)), members(getattr(mcp_trio, name))
-    assert set(ours) - {"get", "accepted"} == set(theirs)
+    assert set(ours) - {"get"} == set(theirs) | set(attributes(getattr(mcp_trio, name)))
     for key, member in theirs.items():
         assert type(ours[key]) is type(member), key
         if isinstance(member, property):
@@ -169,3 +173,7 @@ def test_a_trio_entry_point_on_asyncio_names_the_doors(start, no_leaks, tmp_path
 def test_a_trio_block_in_a_plain_with_names_the_doors():
     with pytest.raises(TypeError, match=r"async with.*mcp_trio\.sync"), mcp_trio.open_host():
         pass
+
+
+def test_the_type_of_a_revision_has_every_revision():
+    assert typing.get_args(types.ProtocolVersion) == ALL

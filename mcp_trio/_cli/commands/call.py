@@ -59,11 +59,7 @@ def call(
 
 
 def _why(result: CallToolResult) -> str:
-    if text := "\n".join(map(as_text, result.content)):
-        return text
-    if result.structured_content is not None:
-        return json.dumps(result.structured_content, indent=2)
-    return "the tool failed, and did not say why"
+    return result.as_text() or "the tool failed, and did not say why"
 
 
 def _spells_out(block: Model, structure: object) -> bool:

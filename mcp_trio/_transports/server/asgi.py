@@ -17,7 +17,10 @@ from .rejections import RETRY_SOON, Rejection, reject
 _Event = MutableMapping[str, Any]
 _Receive = Callable[[], Awaitable[_Event]]
 _Send = Callable[[_Event], Awaitable[None]]
-AsgiApp = Callable[[_Event, _Receive, _Send], Awaitable[None]]
+#: Web servers and frameworks each have their own types for events, and only `Any` fits them all.
+AsgiApp = Callable[
+    [Any, Callable[[], Awaitable[Any]], Callable[[Any], Awaitable[None]]], Awaitable[None]
+]
 
 
 class _AsgiExchange(Exchange):
