@@ -1,0 +1,117 @@
+"""No arguments hold up a server's event loop, or cost more than linear time."""
+
+import datetime as dt
+import time
+from typing import Annotated, Literal
+
+import attrs
+import pydantic
+import trio
+
+import mcp_trio
+from mcp_trio._schema.arguments import Arguments
+from mcp_trio._schema.hints import Member
+
+from ..server.helpers import offering, taking
+from .caps import run_capped, within_the_bound
+
+COLLIDING = [n * (2**61 - 1) for n in range(40_000)]  # Python gives these one hash
+
+
+@attrs.frozen
+class Left:
+    inner: "Left | Right | None"
+    day: dt.date
+
+
+@attrs.frozen
+class Right(Left):
+    pass
+
+
+class Add(pydantic.BaseModel):
+    op: Literal["+"]
+    inner: "Add | Times | None" = None
+
+
+class Times(pydantic.BaseModel):
+    op: Literal["*"]
+    inner: "Add | Times | None" = None
+
+
+class Row(pydantic.BaseModel, extra="forbid"):
+    a: int
+    b: str
+    c: float
+
+
+class Table(pydantic.BaseModel):
+    rows: list[Row] = []
+    ids: set[int] = set()
+    names: dict[int, int] = {}
+
+
+def chain(depth, **fields):
+    value = None
+    for _ in range(depth):
+        value = {"inner": value, **fields}
+    return value
+
+
+def problem_of(hint, value):
+    try:
+        Arguments([Member("x", hint, True)], None, frozenset()).read({"x": value})
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
+def try_hostile_arguments():
+    by_name = dict.fromkeys(map(str, COLLIDING), 0)
+    for hint, value, words in [
+        (list[str], [0] * 500_000, "x.0: 0 is not"),
+        (list[str] | None, ["a"] * 200_000 + [0], "x.200000: 0 is not"),
+        (Left, dict.fromkeys(map(str, range(90_000)), 0), "was unexpected"),
+        (set[int], [10**30 + n for n in range(30_000)], ""),
+        (set[int], COLLIDING, "colliding hashes"),
+        (dict[int, int], by_name, "colliding hashes"),
+        (list[Annotated[float, mcp_trio.Field(ge=-1.5)]], [1e-308] * 50_000, ""),
+        (Annotated[str, mcp_trio.Field(pattern="(?=.*b)a")], "a" * 500_000, "does not match"),
+        (Left | Right, chain(60, day="no"), "Invalid"),
+        (Left | Right, chain(60, day=5), "5 is not of type"),
+        (Table, {"rows": [{}] * 300_000}, "x.rows.0.a: Field required"),
+        (Row, dict.fromkeys(map(str, range(90_000)), 0), "90,003 problems"),
+        (Table, {"ids": COLLIDING}, "colliding hashes"),
+        (Table, {"names": by_name}, "colliding hashes"),
+        (Add | Times, chain(8, op="*"), ""),
+        (Add | Times, chain(60, op="*"), "no discriminator"),
+    ]:
+        with within_the_bound(f"{hint} ({words})"):
+            problem = problem_of(hint, value)
+        assert words in problem if words else not problem, problem
+
+
+def test_hostile_arguments_keep_the_bound():
+    run_capped(try_hostile_arguments)
+
+
+async def test_large_arguments_leave_the_loop_free_and_can_be_cancelled():
+    began, read = trio.Event(), []
+
+    def slowly(row):
+        if not read:
+            trio.from_thread.run_sync(began.set)  # which works only in a thread
+        read.append(row)
+        time.sleep(0.001)
+        return row
+
+    tool, given = taking(list[Annotated[dict, pydantic.AfterValidator(slowly)]])
+    server = offering(tool)
+    server.tool(name="quick")(lambda: "ok")
+    async with mcp_trio.open_client(server) as client, trio.open_nursery() as nursery:
+        nursery.start_soon(client.call_tool, "it", {"x": [{}] * 60_000})
+        await began.wait()
+        assert (await client.call_tool("quick")).text == "ok"
+        nursery.cancel_scope.cancel()
+    assert 0 < len(read) < 60_000
+    assert given == []
