@@ -28,7 +28,7 @@ BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PYTEST := .venv/test/$(BIN)/python -m pytest -n $(WORKERS)
 LINT := .venv/lint/$(BIN)
 
-.PHONY: help demo test lint docs format interop conformance fuzz bench node clean
+.PHONY: help demo test lint docs format interop conformance fuzz wine bench node clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
@@ -48,6 +48,9 @@ conformance: .venv/test/ready .venv/npm/ready | node ## Run the official conform
 fuzz: .venv/test/ready ## Search at length for leaks; SIMULATED, REAL and SEED set the search
 	FUZZ_SIMULATED=$(SIMULATED) FUZZ_REAL=$(REAL) FUZZ_SEED=$(SEED) \
 		$(PYTEST) --dist worksteal -m fuzz $(ARGS)
+
+wine: .venv/test/ready ## Run the process, stdio, network and CLI tests under Wine; not part of CI
+	.venv/test/$(BIN)/python -m tests.wine $(ARGS)
 
 bench: .venv/bench/ready .venv/bench-npm/ready | node ## Measure speed and memory; not part of CI
 	.venv/bench/$(BIN)/python -m benchmarks $(or $(ARGS),all)

@@ -1,6 +1,5 @@
 """Requests really end at the server, and nothing that it withholds can stall the client."""
 
-import resource
 import signal
 import sys
 from functools import partial
@@ -21,6 +20,11 @@ from .server import HTTP_KINDS, KINDS, STREAMABLE_KINDS, never_answer
 
 @pytest.fixture
 def many_descriptors():
+    if sys.platform == "win32":  # It has no such limit.
+        yield
+        return
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
     yield
@@ -213,6 +217,7 @@ async def test_a_stream_that_goes_on_after_its_reply_is_closed(serve):
 
 @pytest.mark.parametrize("kind", HTTP_KINDS)
 async def test_running_out_of_descriptors_fails_only_the_calls_that_found_none(serve, kind):
+    resource = pytest.importorskip("resource")
     server = await serve(kind)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     async with mcp_trio.open_client(server.target()) as client, trio.open_nursery() as calls:
