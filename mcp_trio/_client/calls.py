@@ -168,6 +168,8 @@ class Caller:
         result = await self._send(method, params, options, headers, deadline)
         rounds = 1
         while result.get("resultType") == "input_required":
+            if self.supervisor.options.relay is not None:
+                break  # The questions are for the relay's own caller.
             if (rounds := rounds + 1) > MAX_ROUNDS:
                 raise ProtocolError(f"the server still wants input after {MAX_ROUNDS} rounds")
             wanted = read_result(methods.InputRequiredResult, result, method)

@@ -1,8 +1,10 @@
 """Handles what a server sends unasked: its own requests, logs and change notifications."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
+import attrs
 import trio
 
 from .. import types
@@ -25,8 +27,21 @@ MAX_SERVER_REQUESTS = 1_000  # being answered at once; as many again are refused
 _LOG_TIMEOUT = 0.1
 
 
+async def _pong() -> Json:
+    return {}
+
+
+@attrs.define(eq=False)
+class _Question(Call):
+    """A server's request, with the function that gets its answer."""
+
+    answer: Callable[[], Awaitable[Json]]
+
+
 class Inbox:
     """The receiver of what a server sends unasked, and the `Responder` of its requests."""
+
+    unsent = 0
 
     def __init__(self, transport: Transport, options: Options, nursery: trio.Nursery) -> None:
         #: Synchronous functions that see each signal, and each notification not handled here.
@@ -45,7 +60,7 @@ class Inbox:
         memory = Budget(memory_budget(options.max_message_size), "the open requests are too large")
         self._slots = Slots(MAX_SERVER_REQUESTS, busy, memory, lambda: None)
         self._log = FloodLog()
-        self._dispatcher = Dispatcher[Call](nursery, self._slots, self._answer, self._explain)
+        self._dispatcher = Dispatcher[_Question](nursery, self._slots, self._answer, self._explain)
         self._unsent_replies = 0
         self._reader: trio.lowlevel.Task | None = None
         self._all_read = trio.Event()
@@ -58,6 +73,9 @@ class Inbox:
             self._accept(message)
         elif isinstance(message, Notification) and message.method == CANCELLED:
             self._dispatcher.cancel(message.params.get("requestId"))
+        elif (relay := self._options.relay) is not None:
+            self._tell_watchers(message)
+            relay.pass_on(message)
         elif isinstance(message, Notification) and message.method == LOG_MESSAGE:
             if (on_log := self._callbacks.on_log) is not None:
                 with suppress(ValueError):
@@ -73,8 +91,11 @@ class Inbox:
                     message, "on_notification", on_notification, message.method, message.params
                 )
         else:
-            for watcher in list(self.watchers):
-                watcher(message)
+            self._tell_watchers(message)
+
+    def _tell_watchers(self, news: Notification | Signal) -> None:
+        for watcher in list(self.watchers):
+            watcher(news)
 
     def _accept(self, asked: Request | list[Request]) -> None:
         requests = asked if isinstance(asked, list) else [asked]
@@ -85,21 +106,24 @@ class Inbox:
         else:
             responder: Responder = BatchResponder(self, len(asked)) if asked is requests else self
             for request in requests:
-                self._dispatcher.start(
-                    Call(
-                        request.id, request.method, request.params, responder, size=size_of(request)
-                    )
-                )
+                parts = (request.id, request.method, request.params, responder)
+                answer = self._answerer(request.method, request.params)
+                self._dispatcher.start(_Question(*parts, answer, size=size_of(request)))
+
+    def _answerer(self, method: str, params: Json) -> Callable[[], Awaitable[Json]]:
+        if method == "ping":
+            return _pong
+        if (relay := self._options.relay) is not None:
+            return relay.answerer(method, params)  # It must choose whom to ask at this instant.
+        return partial(self._options.answer, method, params, self.revision)
 
     def forget_requests(self) -> None:
         """Stop answering a session that has expired. The next one may use the same ids."""
         for request_id in list(self._dispatcher.calls):
             self._dispatcher.cancel(request_id)
 
-    async def _answer(self, asked: Call) -> Json:
-        if asked.method == "ping":
-            return {}
-        result = await self._options.answer(asked.method, asked.params, self.revision)
+    async def _answer(self, asked: _Question) -> Json:
+        result = await asked.answer()
         encode(Response(asked.id, result))  # a value unfit for JSON is the callback's failure
         return result
 

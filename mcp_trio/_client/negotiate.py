@@ -115,13 +115,33 @@ async def negotiate(session: Session, nursery: trio.Nursery, *, may_probe: bool)
         session.adopt(probe.found)
         return session
     older = HandshakeSession(session, nursery)
+    preferred = session.options.introduction.get("protocolVersion")
     if protocol != "auto" or not may_probe:
-        await older.initialize(revisions.HANDSHAKE[0] if protocol == "auto" else protocol)
-    elif found := await _detect(session, older):
+        newest = preferred or revisions.HANDSHAKE[0]
+        await older.initialize(newest if protocol == "auto" else protocol)
+    elif found := await (
+        _offer(session, older, preferred) if preferred else _detect(session, older)
+    ):
         session.adopt(found)
         return session
     await older.begin()
     return older
+
+
+async def _offer(
+    session: Session, older: HandshakeSession, revision: str
+) -> methods.DiscoverResult | None:
+    """Do as `_detect` does, but try the stateless revision only if this one is refused."""
+    try:
+        await older.initialize(revision)
+    except (RemoteError, ProtocolError):
+        probe = _Probe(session)
+        with Deadline(PROBE_TIMEOUT):
+            await probe.run()
+        if probe.found is None:
+            raise
+        return probe.found
+    return None
 
 
 async def _detect(session: Session, older: HandshakeSession) -> methods.DiscoverResult | None:

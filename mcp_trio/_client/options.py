@@ -18,6 +18,7 @@ from .._wire import revisions
 from .._wire.codec import MAX_MESSAGE_SIZE
 from .._wire.jsonrpc import Json
 from .callbacks import Callbacks
+from .relay import Relay
 
 _LOG_LEVELS = types.LoggingLevel.__args__  # type: ignore[attr-defined]
 
@@ -90,6 +91,7 @@ class Options:
     middleware: tuple[Middleware, ...] = attrs.field(default=(), converter=check_middleware)
     #: What a host calls this server; it is `Request.server`.
     name: str | None = None
+    relay: Relay | None = None
 
     def transport_settings(self) -> Settings:
         policy = self.reconnect or Reconnect()
@@ -102,14 +104,31 @@ class Options:
             backoff=partial(backoff, policy),
         )
 
+    @property
+    def introduction(self) -> Json:
+        """What a relay wants said in ``initialize``."""
+        return {} if self.relay is None else self.relay.introduction
+
+    @property
+    def wanted_log_level(self) -> str | None:
+        if self.relay is not None:
+            return self.relay.log_level
+        return None if self.callbacks.on_log is None else self.log_level
+
     def identity(self) -> dict[str, object]:
+        if isinstance(info := self.introduction.get("clientInfo"), dict):
+            return info
         ours = types.Implementation(name="mcp-trio", version=__version__)
         return (self.client_info or ours).to_wire()
 
     def declared_capabilities(self) -> dict[str, object]:
+        if self.relay is not None:
+            return dict(self.relay.introduction["capabilities"])
         overrides = self.capabilities.to_wire() if self.capabilities else {}
         return self.callbacks.capabilities().to_wire() | overrides
 
     async def answer(self, method: str, params: Json, revision: str) -> Json:
         """Answer a server's request, as far as the declared capabilities go."""
+        if self.relay is not None:
+            return await self.relay.answerer(method, params)()
         return await self.callbacks.answer(method, params, self.declared_capabilities(), revision)

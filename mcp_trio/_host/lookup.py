@@ -42,7 +42,7 @@ async def ready(
 
 
 @trio.lowlevel.enable_ki_protection
-async def _refresh(table: ServerTable, kinds: list[Kind], wait: float | None) -> None:
+async def refresh(table: ServerTable, kinds: list[Kind], wait: float | None) -> None:
     table.check_open()
     grace = STRAGGLER_TIMEOUT if wait is None else math.inf
     with trio.move_on_after(math.inf if wait is None else wait):
@@ -92,7 +92,7 @@ def _items(managed: ManagedServer, kind: type[Item]) -> dict[str, Item]:
 
 async def list_all(table: ServerTable, kind: type[Item], wait: float | None) -> list[Item]:
     await trio.lowlevel.checkpoint()
-    await _refresh(table, [kind], wait)
+    await refresh(table, [kind], wait)
     limit = table.settings.max_description_length
     renames = kind in (types.Tool, types.Prompt)
     if late := [name for name, managed in table.servers.items() if managed.state == "starting"]:
@@ -158,7 +158,7 @@ def _copy_of(error: McpError | None) -> McpError:
     return copy
 
 
-def _servers_listing(table: ServerTable, uri: str) -> list[str]:
+def servers_listing(table: ServerTable, uri: str) -> list[str]:
     return [name for name, each in table.servers.items() if uri in _items(each, types.Resource)]
 
 
@@ -179,14 +179,17 @@ def _servers_with_template(table: ServerTable, uri: str) -> list[str]:
     return strict or list(loose)
 
 
-async def server_of(table: ServerTable, uri: str) -> str:
-    """Return the one server that lists a URI, or failing that a template that fits it."""
+async def servers_of(table: ServerTable, uri: str) -> list[str]:
+    """Return the servers that list a URI, or failing that a template that fits it."""
     table.check_open()
-    servers = _servers_listing(table, uri)
-    if len(servers) != 1:
-        await _refresh(table, [types.Resource, types.ResourceTemplate], None)
-        servers = _servers_listing(table, uri) or _servers_with_template(table, uri)
-    if len(servers) != 1:
+    if len(servers := servers_listing(table, uri)) == 1:
+        return servers
+    await refresh(table, [types.Resource, types.ResourceTemplate], None)
+    return servers_listing(table, uri) or _servers_with_template(table, uri)
+
+
+async def server_of(table: ServerTable, uri: str) -> str:
+    if len(servers := await servers_of(table, uri)) != 1:
         who = (
             f"several servers ({excerpt(', '.join(servers))}) list"
             if servers

@@ -14,6 +14,7 @@ from .._wire.headers import ParamHeaders
 from .._wire.jsonrpc import INTERNAL_ERROR, Invalid, Json, Message, Notification, Request, Response
 from .budgets import size_of
 from .call import BatchResponder, Call, Responder
+from .changes import ChangeSubscription
 from .dispatcher import Dispatcher
 from .identity import Identity
 from .running import RunningServer
@@ -35,6 +36,10 @@ class ServerCall(Call):
     #: What the client has answered so far, by key.
     answers: Json = attrs.field(factory=dict, init=False)
     progress: float | None = attrs.field(default=None, init=False)
+    #: For ``subscriptions/listen``: each adds to its changes, and to what is acknowledged.
+    on_listen: tuple[Callable[[ChangeSubscription, Json], None], ...] = attrs.field(
+        default=(), init=False
+    )
 
 
 class Application(Protocol):

@@ -65,7 +65,7 @@ class Questions:
         if (answer := self._call.answers.get(key)) is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
             return answer
-        _require(self._call.peer.capabilities, needs)
+        require(self._call.peer.capabilities, needs)
         self._open[key] = {"method": method, "params": params}
         self.unwinding.cancel()
         if trio.current_effective_deadline() != -math.inf:
@@ -80,7 +80,8 @@ class Questions:
             raise RuntimeError("only the handler itself can ask, and not inside a shield")
 
 
-def _require(declared: Json, needs: Json) -> None:
+def require(declared: Json, needs: Json) -> None:
+    """Raise `RemoteError` unless a client has declared these capabilities."""
     for name, parts in needs.items():
         have = declared.get(name)
         if have == {} and name == "elicitation":

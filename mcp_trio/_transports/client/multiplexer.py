@@ -199,7 +199,8 @@ class Multiplexer(Transport):
     def _route(self, notification: Notification) -> None:
         params = notification.params
         if notification.method == PROGRESS:
-            owner = jsonrpc.own_id(params.get("progressToken"))
+            if (owner := jsonrpc.own_id(params.get("progressToken"))) is None:
+                self.on_unsolicited(notification)  # A relay has tokens of its own.
         elif notification.method == CANCELLED:
             # A server may end a subscription so. Any other id is of one of its own requests.
             owner = jsonrpc.own_id(params.get("requestId"))

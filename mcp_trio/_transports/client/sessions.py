@@ -126,7 +126,9 @@ class HttpSessions:
     async def _route_progress(self, notification: Notification) -> None:
         assert notification.method == PROGRESS
         token = jsonrpc.own_id(notification.params.get("progressToken"))
-        if queue := self._stray_progress.get(token):
+        if token is None:
+            self._endpoint.transport.on_unsolicited(notification)  # A relay has tokens of its own.
+        elif queue := self._stray_progress.get(token):
             queue(notification)
 
     def _abort(self, request_id: Id) -> None:
