@@ -98,12 +98,13 @@ __all__ = [
     "types",
 ]
 
-_LAZY_MODULES = ("aio", "auth", "otel", "sync", "testing")
+_LAZY_MODULES = ("aio", "auth", "otel", "redis", "sync", "testing")
 
 if _typing.TYPE_CHECKING:
     from . import aio as aio
     from . import auth as auth
     from . import otel as otel
+    from . import redis as redis
     from . import sync as sync
     from . import testing as testing
 else:

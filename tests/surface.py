@@ -29,6 +29,7 @@ MODULES = [
     "mcp_trio.aio",
     "mcp_trio.auth",
     "mcp_trio.otel",
+    "mcp_trio.redis",
     "mcp_trio.testing",
     "mcp_trio.fuzz",
 ]

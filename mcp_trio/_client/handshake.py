@@ -14,7 +14,7 @@ from .._text import excerpt
 from .._transports.client.base import SessionExpiredError, Signal
 from .._wire import methods, revisions
 from .._wire.jsonrpc import Json, Notification
-from .session import OnAgreed, OnEvent, OnProgress, Session, read_event, read_result
+from .session import OnAgreed, OnEvent, OnProgress, Session, follows_a_gap, read_event, read_result
 
 _BEST_EFFORT_TIMEOUT = (
     5  # seconds for a request that nobody asked for: unsubscribing, the log level
@@ -129,9 +129,11 @@ class HandshakeSession(Session):
         uris = list(dict.fromkeys(agreed.resource_subscriptions or ()))
 
         def watch(news: Notification | Signal) -> None:
-            if news is Signal.STREAM_RESTORED:
+            if news is Signal.STREAM_RESTORED or (
+                isinstance(news, Notification) and follows_a_gap(news)
+            ):
                 on_event(types.EventsMissed())
-            elif isinstance(news, Notification) and (event := read_event(news, wanted)):
+            if isinstance(news, Notification) and (event := read_event(news, wanted)):
                 if isinstance(event, types.ResourceUpdated) and not self._concerns(event.uri, uris):
                     return
                 on_event(event)

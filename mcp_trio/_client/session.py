@@ -37,6 +37,11 @@ def read_result(cls: type[_M], result: Json, method: str) -> _M:
         raise ProtocolError(f"{problem}, in {excerpt(reprlib.repr(result))}") from None
 
 
+def follows_a_gap(notification: Notification) -> bool:
+    """Return whether the server says that notifications before this one may have been lost."""
+    return meta_of(notification.params).get(methods.EVENTS_MISSED) is True
+
+
 def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> types.Event | None:
     """Return the event that a notification stands for, if it is of a wanted kind."""
     with suppress(ValueError):
@@ -156,6 +161,8 @@ class Session:
             elif notification.method == methods.CANCELLED:
                 ended_by_server.cancel()
             elif event := read_event(notification, wanted):
+                if follows_a_gap(notification):
+                    on_event(types.EventsMissed())
                 on_event(event)
 
         def send(method: str, params: Json) -> Awaitable[Json]:

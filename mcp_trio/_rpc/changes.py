@@ -7,7 +7,7 @@ import trio
 
 from .._wire import codec
 from .._wire.jsonrpc import Json
-from .._wire.methods import RESOURCE_UPDATED
+from .._wire.methods import EVENTS_MISSED, RESOURCE_UPDATED
 from .._wire.uri_templates import MAX_URI_LENGTH
 from .backlog import MAX_BACKLOG, MAX_BACKLOG_SIZE
 from .budgets import Budget
@@ -32,6 +32,7 @@ class ChangeSubscription:
         self._relayed_size = 0
         self._reader = trio.lowlevel.ParkingLot()
         self._closed = False
+        self._has_missed = False
 
     def watch(self, uri: str) -> None:
         if len(self.uris) >= MAX_WATCHED_URIS or len(uri) > MAX_URI_LENGTH:
@@ -56,6 +57,17 @@ class ChangeSubscription:
         if method in self._methods or uri in self.uris:
             self._waiting[method, uri] = None
             self._reader.unpark_all()
+
+    def offer_everything(self) -> None:
+        """Report that all has changed, since some changes may have been lost.
+
+        That makes any client read again. Ours also understands the mark on the first.
+        """
+        for method in sorted(self._methods):
+            self.offer(method, None)
+        for uri in self.uris:
+            self.offer(RESOURCE_UPDATED, uri)
+        self._has_missed = bool(self._waiting)
 
     def relay(self, method: str, params: Json) -> None:
         """Queue another server's notification as it is. If too many wait, the oldest makes way."""
@@ -83,7 +95,10 @@ class ChangeSubscription:
         method, detail = self._take_oldest()
         if isinstance(detail, bytes):
             return method, codec.decode(detail)
-        return method, {} if detail is None else {"uri": detail}
+        params: Json = {} if detail is None else {"uri": detail}
+        if self._has_missed:
+            params["_meta"], self._has_missed = {EVENTS_MISSED: True}, False
+        return method, params
 
     def _take_oldest(self) -> tuple[str, str | bytes | None]:
         method, detail = key = next(iter(self._waiting))

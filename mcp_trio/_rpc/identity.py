@@ -1,5 +1,7 @@
 """Who is calling, and how a server finds that out from a bearer token."""
 
+import hashlib
+import json
 import math
 import re
 import time
@@ -73,6 +75,11 @@ def principal(identity: Identity | None) -> list[str | None]:
     return [identity.issuer, identity.subject, identity.client_id] if identity else []
 
 
+def principal_digest(identity: Identity | None) -> str:
+    """Return a name for the caller that is fit for a store, and says nothing about them."""
+    return hashlib.sha256(json.dumps(principal(identity)).encode()).hexdigest()
+
+
 def seconds_left(identity: Identity | None) -> float:
     if identity is None or identity.expires_at is None:
         return math.inf
@@ -133,6 +140,11 @@ def with_implied_scopes(identity: Identity, auth: ProtectedResource) -> Identity
     while more := {s for broad in scopes for s in auth.implied_scopes.get(broad, ())} - scopes:
         scopes |= more
     return identity if scopes is identity.scopes else attrs.evolve(identity, scopes=scopes)
+
+
+def has_scopes(needed: tuple[str, ...], identity: Identity | None, is_local: bool) -> bool:
+    """Whoever can reach a local server has the rights of its process anyway."""
+    return not needed or (identity.scopes.issuperset(needed) if identity else is_local)
 
 
 def missing_scopes(needed: tuple[str, ...], identity: Identity | None) -> RemoteError:

@@ -20,9 +20,12 @@ class Limits:
             as much. By default it is four times ``max_message_size``, and at least 128 MiB.
         max_connections: Beyond this, new connections wait, and idle HTTP ones make way.
         max_sessions: HTTP sessions of the revisions before 2026. One more gets a 503.
-        max_handlers: Requests being served, subscriptions included. One more gets an error.
+        max_handlers: Requests being served, with subscriptions and tasks. One more gets an error.
         max_calls_per_minute: Tool calls by one identity, or by all who have none.
         max_threads: Synchronous handlers that run at once. Others wait.
+        max_tasks: Tasks that are running, or whose outcome no client has fetched yet.
+        max_task_bytes: The arguments, answers and results of those, together.
+        task_ttl: For a task to run and its outcome to be kept, from its start.
         header_timeout: For TLS, for the head of an HTTP request, and for a socket's first bytes.
         body_timeout: For the rest of a message that has begun.
         write_timeout: For a peer on a socket to read on.
@@ -43,6 +46,9 @@ class Limits:
     max_handlers: int = attrs.field(default=20_000, validator=gt(0))
     max_calls_per_minute: int | None = attrs.field(default=None, validator=optional(gt(0)))
     max_threads: int = attrs.field(default=40, validator=gt(0))
+    max_tasks: int = attrs.field(default=100_000, validator=gt(0))
+    max_task_bytes: int = attrs.field(default=1024**3, validator=gt(0))
+    task_ttl: float = attrs.field(default=86_400, validator=[gt(0), attrs.validators.lt(10**9)])
     header_timeout: float = attrs.field(default=10, validator=gt(0))
     body_timeout: float = attrs.field(default=60, validator=gt(0))
     write_timeout: float = attrs.field(default=30, validator=gt(0))

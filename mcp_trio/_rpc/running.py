@@ -14,13 +14,13 @@ import trio
 
 from .._errors import RemoteError
 from .._scopes.nurseries import open_scope
+from .._store.base import Receiver, Store, StoreConnection
 from .._wire.codec import memory_budget
-from .._wire.jsonrpc import UNAVAILABLE
+from .._wire.jsonrpc import UNAVAILABLE, Json
 from .budgets import Budget, UnfinishedMessages
 from .changes import ChangeSubscription
 from .dispatcher import Slots
 from .limits import Limits
-from .rates import RateLimit
 
 
 class Attachment(Protocol):
@@ -34,6 +34,7 @@ class RunningServer:
     """The state that the connections and handlers of one ``serve_*`` call share."""
 
     nursery: trio.Nursery
+    store: StoreConnection
 
     def __init__(self, limits: Limits, *, local: bool, mask_errors: bool) -> None:
         self.limits = limits
@@ -42,8 +43,6 @@ class RunningServer:
         self.local = local
         self.lifespan: Any = None
         self.threads = trio.CapacityLimiter(self.limits.max_threads)
-        calls = self.limits.max_calls_per_minute
-        self.rate_limit = None if calls is None else RateLimit(calls)
         self.connections = 0
         self.sessions = 0
         full = f"the server is at max_handlers ({limits.max_handlers:,}); try again later"
@@ -59,6 +58,11 @@ class RunningServer:
         self.subscriptions: set[ChangeSubscription] = set()
         #: By owner. Their tasks run in `nursery`.
         self.attachments: dict[object, Attachment] = {}
+        #: The function that gets each topic's messages, from this replica and from the others.
+        self.receivers: dict[str, Callable[[Json], None]] = {"change": self._offer_change}
+        #: Each is called when messages from other replicas may have been lost.
+        self.on_gap: list[Callable[[], None]] = [self._offer_everything]
+        self._publish: Callable[[Json], None] = lambda _: None
         self.draining = trio.Event()
         self.ended = trio.Event()
         self._on_drain: set[Callable[[], None]] = set()
@@ -68,13 +72,35 @@ class RunningServer:
         self._token = trio.lowlevel.current_trio_token()
 
     def announce(self, method: str, uri: str | None) -> None:
-        """Offer a change to each listener. Any thread may call this."""
+        """Offer a change to each listener of each replica. Any thread may call this."""
         if self._runs_here():
-            for changes in self.subscriptions:
-                changes.offer(method, uri)
+            self.broadcast("change", {"method": method, "uri": uri})
         else:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(self.announce, method, uri, idempotent=True)
+
+    def broadcast(self, topic: str, message: Json) -> None:
+        """Give a message to the topic's receiver here at once, and to those elsewhere soon."""
+        self._receive(message := {"topic": topic, **message})
+        self._publish(message)
+
+    def _receive(self, message: Json) -> None:
+        if (receiver := self.receivers.get(str(message.get("topic")))) is not None:
+            receiver(message)
+
+    def _note_gap(self) -> None:
+        for callback in self.on_gap:
+            callback()
+
+    def _offer_change(self, message: Json) -> None:
+        method, uri = message.get("method"), message.get("uri")
+        if isinstance(method, str) and isinstance(uri, str | None):
+            for changes in self.subscriptions:
+                changes.offer(method, uri)
+
+    def _offer_everything(self) -> None:
+        for changes in self.subscriptions:
+            changes.offer_everything()
 
     def _runs_here(self) -> bool:
         return trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token
@@ -139,11 +165,15 @@ async def run_server(
     running: RunningServer,
     lifespan: Callable[[], AbstractAsyncContextManager[Any]],
     all_running: set[RunningServer],
+    store: Store,
+    name: str,
 ) -> AsyncIterator[RunningServer]:
     """The lifespan outlives every handler. A drain that runs out of time cancels the block."""
     all_running.add(running)
     try:
-        async with lifespan() as running.lifespan:
+        receiver = Receiver(running._receive, running._note_gap)
+        async with store._connect(name, receiver) as running.store, lifespan() as running.lifespan:
+            running._publish = running.store.publish
             with running._lifetime:
                 async with open_scope() as running.nursery:
                     yield running

@@ -1,5 +1,7 @@
 """The handlers of the methods that concern the connection: greetings, pings and subscriptions."""
 
+from collections.abc import Callable
+
 import attrs
 import trio
 
@@ -85,7 +87,7 @@ async def _unsubscribe(request: Request) -> Json:
 
 async def _listen(request: Request) -> Json:
     wanted = read_params(methods.ListenParams, request.params).notifications
-    wanted.extra, wanted.meta = {}, None
+    wanted.extra, wanted.meta, wanted.task_ids = {}, None, None
     return await stream_changes(call_of(request), changes_for(wanted), wanted)
 
 
@@ -99,7 +101,10 @@ def changes_for(wanted: types.SubscriptionFilter) -> ChangeSubscription:
 
 
 async def stream_changes(
-    call: ServerCall, changes: ChangeSubscription, accepted: types.SubscriptionFilter
+    call: ServerCall,
+    changes: ChangeSubscription,
+    accepted: types.SubscriptionFilter,
+    on_acknowledged: Callable[[], object] = lambda: None,
 ) -> Json:
     """Acknowledge a ``subscriptions/listen``, send its changes, and return its result."""
     agreed = {kind: value for kind, value in accepted.to_wire().items() if value}
@@ -111,6 +116,7 @@ async def stream_changes(
         trio.move_on_after(seconds_left(call.identity)),
     ):
         await call.notify(methods.ACKNOWLEDGED, {"notifications": agreed, **tag})
+        on_acknowledged()
         while not call.draining and (change := await changes.next()):
             method, params = change
             await call.notify(method, params | {"_meta": meta_of(params) | tag["_meta"]})

@@ -7,8 +7,8 @@ import attrs
 from .._errors import RemoteError
 from .._rpc.connection import ServerCall
 from .._rpc.dispatcher import is_refusal
-from .._rpc.identity import missing_scopes
 from .._rpc.pipeline import Handler, Middleware, Request, compose
+from .._rpc.rates import charge_call
 from .._rpc.session import Peer
 from .._wire import codec, methods, revisions
 from .._wire.headers import ParamHeaders
@@ -64,14 +64,11 @@ class Pipeline:
     async def _admit(self, request: Request) -> Json:
         """Check a tool call's scopes and rate, as the middleware has left it."""
         if request.method == "tools/call":
-            call = call_of(request)
-            identity, running = call.identity, call.running
-            if (scopes := self._registry.scopes_of(request.params.get("name"))) and not (
-                identity.scopes.issuperset(scopes) if identity else running.local
-            ):
-                raise missing_scopes(scopes, identity)
-            if running.rate_limit is not None:
-                running.rate_limit.charge(identity)
+            call, name = call_of(request), request.params.get("name")
+            if type(name) is str and (tool := self._registry.tools.get(name)) is not None:
+                tool.admit(call)
+            if (per_minute := call.running.limits.max_calls_per_minute) is not None:
+                await charge_call(call.running.store, call.identity, per_minute)
         return await self._router.route(request)
 
     async def _notice(self, call: ServerCall) -> Json:

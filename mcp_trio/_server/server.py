@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import attrs
 import trio
@@ -18,6 +18,8 @@ from .._rpc.pipeline import Middleware, check_middleware
 from .._rpc.running import RunningServer, run_server
 from .._schema.dumping import checked_wire, to_json
 from .._scopes.blocks import require_trio
+from .._store.base import Store
+from .._store.memory import MemoryStore
 from .._transports.channel import LineChannel
 from .._transports.memory import InProcess, MemoryStream
 from .._transports.server.duplex import DuplexConnection
@@ -56,7 +58,7 @@ class ServerStatistics:
     Attributes:
         connections: Open connections; under ASGI, open HTTP requests.
         sessions: Sessions of the revisions before 2026.
-        handlers: Requests being served, or still unwinding; subscriptions included.
+        handlers: Requests being served, or still unwinding; subscriptions and tasks included.
     """
 
     connections: int
@@ -88,6 +90,8 @@ class Server(InProcess):
             a number.
         middleware: Async functions that every request passes through. The first is outermost.
         extensions: The extensions to declare in its capabilities, each with its settings.
+        store: A `redis.RedisStore`, through which replicas share tasks, change notifications and
+            the rate limit. By default, each ``serve_*`` call keeps its own in memory.
 
     Raises:
         ValueError: An option is unusable, such as a short ``state_key``.
@@ -113,6 +117,7 @@ class Server(InProcess):
         lenient: bool = False,
         middleware: Iterable[Middleware] = (),
         extensions: Mapping[str, Mapping[str, Any]] | None = None,
+        store: Store | None = None,
     ) -> None:
         if state_key is not None and (
             type(state_key) is not bytes or len(state_key) < _MIN_KEY_SIZE
@@ -131,6 +136,9 @@ class Server(InProcess):
             icons=icons,
         )
         info, cache = checked_wire(self._info), cache or CacheHint()
+        check_type("store", store, Store | None, "an mcp_trio.redis.RedisStore")
+        self._store = store
+        self._has_tasks = False
         self._lifespan = lifespan
         self._limits = limits or Limits()
         self._mask_errors = mask_errors
@@ -166,6 +174,7 @@ class Server(InProcess):
         output_schema: dict[str, Any] | None = None,
         annotations: types.ToolAnnotations | None = None,
         scopes: Iterable[str] = (),
+        task: bool | Literal["required"] = False,
         icons: list[types.Icon] | None = None,
         meta: dict[str, Any] | None = None,
     ) -> Callable[[_F], _F]:
@@ -174,7 +183,12 @@ class Server(InProcess):
         It may return text, data, content blocks or a `types.CallToolResult`. An exception becomes
         a result with ``is_error``, but for a `RemoteError` of its own, which is sent as it is.
         ``scopes`` are what the caller's token must allow; stdio and Unix sockets need none.
+
+        With ``task=True`` it runs as a task for clients that declare the tasks extension, and as a
+        plain call for the rest. With ``task="required"`` the rest get an error.
         """
+        if not (isinstance(task, bool) or task == "required"):
+            raise ValueError(f'task is True, False or "required", not {task!r}')
 
         def register(handler: _F) -> _F:
             function = Function(handler)
@@ -188,11 +202,21 @@ class Server(InProcess):
                 icons=icons,
                 meta=meta,
             )
-            offered = ToolHandler(function, tool, scope_names(scopes), lenient=self._lenient)
+            kind = self._task_tool(required=task == "required") if task else ToolHandler
+            offered = kind(function, tool, scope_names(scopes), lenient=self._lenient)
             self._registry.tools.add(tool.name, offered)
             return handler
 
         return register
+
+    def _task_tool(self, *, required: bool) -> Callable[..., ToolHandler]:
+        """A server declares the extension only once it has a use for it."""
+        from .._extensions.tasks.server import TaskTool, add_task_routes
+
+        if not self._has_tasks:
+            add_task_routes(self._router)
+            self._has_tasks = True
+        return partial(TaskTool, required=required)
 
     def resource(
         self,
@@ -381,7 +405,8 @@ class Server(InProcess):
         require_trio()
         running = RunningServer(self._limits, local=local, mask_errors=self._mask_errors)
         lifespan = partial(self._lifespan, self) if self._lifespan else nullcontext
-        return run_server(running, lifespan, self._running)
+        store = self._store or MemoryStore()
+        return run_server(running, lifespan, self._running, store, self._info.name)
 
     async def _serve_in_process(self, stream: MemoryStream, ready: trio.Event) -> None:
         async with self._run(local=True) as running:

@@ -96,6 +96,8 @@ LIST_CHANGES: dict[str, tuple[str, type[types.Event]]] = {
 }
 RESOURCE_UPDATED = "notifications/resources/updated"
 TASK_CHANGED = "notifications/tasks"
+#: Our own key in the ``_meta`` of a change notification: others before it may have been lost.
+EVENTS_MISSED = "mcp-trio/eventsMissed"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
 PROGRESS = "notifications/progress"

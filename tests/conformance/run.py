@@ -25,7 +25,8 @@ LEGS = [leg for leg in ("client", "server") if (HERE / f"{leg}.py").exists()]
 # Every scenario must pass but these: also those that the suite runs without scoring them.
 NOT_SUPPORTED = {
     "client": ["auth/dpop*", "auth/wif-jwt-bearer"],
-    "server": ["tasks-*"],
+    # The suite always skips this one, so tests/tasks/test_notifications.py stands in for it.
+    "server": ["tasks-status-notifications"],
 }
 
 SCENARIO_TIMEOUT = 180  # the suite starts all of a revision's clients at once

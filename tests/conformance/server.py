@@ -12,7 +12,17 @@ import trio
 import mcp_trio
 from mcp_trio import Context, Field, types
 
-server = mcp_trio.Server("conformance", version=mcp_trio.__version__)
+
+async def ask_before_the_task(request, call_next):
+    """A middleware's question is answered before the task exists, and its handler finds it."""
+    if request.method == "tools/call" and request.params.get("name") == "test_tool_with_task":
+        await ask_for_name(request.context)
+    return await call_next(request)
+
+
+server = mcp_trio.Server(
+    "conformance", version=mcp_trio.__version__, middleware=[ask_before_the_task]
+)
 
 PIXEL = bytes.fromhex(
     "89504e470d0a1a0a0000000d4948445200000001000000010802000000907753de"
@@ -315,6 +325,61 @@ async def test_input_required_result_prompt(ctx: Context):
     """A line that the user fills in."""
     answer = await ctx.elicit("Which context?", form(context="string"), key="user_context")
     return f"Use this context: {answer.data}"
+
+
+# Tasks
+
+
+@server.tool(name="greet")
+def greet_at_once(name: str) -> str:
+    """Greet somebody, never as a task."""
+    return f"Hello, {name}!"
+
+
+@server.tool(task=True)
+async def slow_compute(seconds: float = 0, label: str = "") -> str:
+    """Take some time."""
+    await trio.sleep(seconds)
+    return f"Computed {label}"
+
+
+@server.tool(task="required")
+async def failing_job() -> str:
+    """Fail as a tool does."""
+    await trio.sleep(1)
+    raise mcp_trio.ToolError("The job failed.")
+
+
+@server.tool(task=True)
+def protocol_error_job() -> str:
+    """Fail with a JSON-RPC error."""
+    raise mcp_trio.RemoteError(-32603, "The job broke.")
+
+
+@server.tool(task=True)
+async def confirm_delete(ctx: Context, filename: str = "") -> str:
+    """Ask one question from inside a task."""
+    answer = await ctx.elicit(f"Delete {filename}?", form(confirm="boolean"))
+    return f"Answered: {answer.data}"
+
+
+@server.tool(task=True)
+async def multi_input(ctx: Context) -> str:
+    """Ask two questions at once."""
+    async with trio.open_nursery() as nursery:
+        for question in ("First?", "Second?"):
+            nursery.start_soon(ctx.elicit, question)
+    return "Both were answered."
+
+
+async def ask_for_name(ctx):
+    return await ctx.elicit("Your name?", form(name="string"), key="user_name")
+
+
+@server.tool(task="required")
+async def test_tool_with_task(ctx: Context) -> str:
+    """Greet the user, who was asked for their name before the task began."""
+    return f"Hello, {(await ask_for_name(ctx)).data['name']}!"
 
 
 if __name__ == "__main__":

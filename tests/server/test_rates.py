@@ -2,7 +2,9 @@ import pytest
 import trio
 
 import mcp_trio
-from mcp_trio._rpc.rates import RateLimit
+from mcp_trio._rpc.rates import charge_call
+from mcp_trio._store.base import Receiver
+from mcp_trio._store.memory import MemoryStore
 from mcp_trio.auth import Identity
 
 
@@ -43,8 +45,8 @@ async def test_http_says_429_and_how_long_to_wait(nursery):
 
 
 async def test_each_identity_has_a_rate_of_its_own():
-    limit = RateLimit(1)
-    limit.charge(Identity(subject="a"))
-    limit.charge(Identity(subject="b"))
-    with pytest.raises(mcp_trio.RemoteError):
-        limit.charge(Identity(subject="a"))
+    async with MemoryStore()._connect("test", Receiver(print, print)) as store:
+        await charge_call(store, Identity(subject="a"), 1)
+        await charge_call(store, Identity(subject="b"), 1)
+        with pytest.raises(mcp_trio.RemoteError):
+            await charge_call(store, Identity(subject="a"), 1)

@@ -61,9 +61,6 @@ class Registry:
             },
         )
 
-    def scopes_of(self, tool: object) -> tuple[str, ...]:
-        return found.scopes if type(tool) is str and (found := self.tools.get(tool)) else ()
-
     def param_headers(self, tool: str) -> ParamHeaders:
         found = self.tools.get(tool)
         return found.param_headers if found else self.relayed_headers.get(tool, {})

@@ -7,7 +7,9 @@ from typing import Any
 
 from ... import types
 from ..._log import log
+from ..._rpc.connection import ServerCall
 from ..._rpc.dispatcher import is_refusal, only_failure
+from ..._rpc.identity import has_scopes, missing_scopes
 from ..._rpc.pipeline import Request
 from ..._schema.describing import object_schema, schema_of
 from ..._schema.dumping import checked_wire, to_json
@@ -81,6 +83,11 @@ class ToolHandler:
     @functools.cached_property
     def _output(self) -> OwnSchema | None:
         return None if self._tool.output_schema is None else OwnSchema(self._tool.output_schema)
+
+    def admit(self, call: ServerCall) -> None:
+        """Raise `RemoteError` if this caller cannot use the tool, before the call is counted."""
+        if self.scopes and not has_scopes(self.scopes, call.identity, call.running.local):
+            raise missing_scopes(self.scopes, call.identity)
 
     async def call(self, request: Request, arguments: Json) -> Json:
         try:
