@@ -61,6 +61,7 @@ lint: .venv/lint/ready ## Check style, types on three platforms, and layers
 	$(LINT)/mypy --platform linux
 	$(LINT)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(LINT)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(LINT)/mypy tests/typing/programs.py
 	$(LINT)/lint-imports
 
 docs: .venv/docs/ready ## Build the manual and the API reference in build/docs; warnings fail

@@ -36,7 +36,7 @@ MODULES = [
 
 #: Handles and snapshots that users get from us. Their constructors are not public.
 GIVEN = {
-    *("Client", "Context", "Host", "Subscription", "FaultyServer", "Finding", "Report"),
+    *("Client", "Context", "Host", "Subscription", "Task", "FaultyServer", "Finding", "Report"),
     *("ClientStatistics", "ServerStatistics", "ServerStatus", "Census", "Descriptor", "Process"),
 }
 _PROTOCOLS = {

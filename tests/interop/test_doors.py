@@ -74,12 +74,14 @@ try:
     kernel.start_channels()
     kernel.wait_for_ready(60)
     pid = int(cell(f"""
-import contextlib, sys, mcp_trio
-stack = contextlib.ExitStack()
-target = mcp_trio.Stdio(sys.executable, [{sys.argv[1]!r}, "2026-07-28"], stderr=print)
+import contextlib, sys, threading, mcp_trio
+stack, held = contextlib.ExitStack(), threading.Event()
+args = [{sys.argv[1]!r}, "2026-07-28"]
+target = mcp_trio.Stdio(sys.executable, args, stderr=lambda line: held.set())
 client = stack.enter_context(mcp_trio.sync.open_client(target))
 print(client.statistics().pid)"""))
-    print(cell("client.call_tool('hold')", interrupt=True))
+    announce = "threading.Thread(target=lambda: held.wait() and print('holding')).start()"
+    print(cell(f"{announce}; client.call_tool('hold')", interrupt=True))
     print(cell("print(client.call_tool('echo', {'a': 1}).text)"))
     print(cell("stack.close()"), psutil.pid_exists(pid))
 finally:

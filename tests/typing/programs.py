@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, assert_type
 
-from hypercorn.typing import Framework
+from hypercorn.typing import ASGIFramework
 
 import mcp_trio
 from mcp_trio import Context, Http, Request, Server, ServerConfig, Stdio, types
@@ -40,7 +40,7 @@ async def untyped(ctx: Context) -> None:
     assert_type(ctx.lifespan, Any)
 
 
-async def under_hypercorn() -> Framework:
+async def under_hypercorn() -> ASGIFramework:
     async with mcp_trio.open_asgi_app(server) as app:
         return app
 
