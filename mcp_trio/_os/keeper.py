@@ -78,7 +78,7 @@ class KeptTree(PipedProcess):
             super().__init__(
                 [sys.executable, "-I", "-S", *map(str, (SCRIPT, control, os.getpid(), *table))],
                 {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                pass_fds=[control, *table],
+                pass_fds=[control, *table, *launch.inherited],
             )
             self._control = Pipe(ours.detach())
         if table:

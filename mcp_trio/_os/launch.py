@@ -40,6 +40,8 @@ class Launch:
     program: str
     env: Mapping[str, str]
     cwd: str | None
+    #: Descriptors that the whole tree inherits, on POSIX.
+    inherited: tuple[int, ...] = ()
 
     @property
     def argv(self) -> list[str]:

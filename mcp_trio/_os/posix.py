@@ -105,7 +105,7 @@ class GroupTree(PipedProcess):
     """A `Tree` without a keeper. It misses the host's death, and whatever leaves the group."""
 
     def __init__(self, launch: Launch) -> None:
-        super().__init__(launch.argv, launch.env, cwd=launch.cwd)
+        super().__init__(launch.argv, launch.env, cwd=launch.cwd, pass_fds=launch.inherited)
         self._whole_tree = launch.target.kill_descendants
         self._watching = trio.CancelScope()
         self.pid = self._process.pid

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+import attrs
 import trio
 
 from .._errors import ConnectError
@@ -172,7 +173,7 @@ async def _spawn(launch: Launch) -> Tree:
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
-async def open_child(target: Stdio) -> AsyncIterator[Child]:
+async def open_child(target: Stdio, inherited: tuple[int, ...] = ()) -> AsyncIterator[Child]:
     """Start ``target``. Leaving the block stops its tree, reaps it and closes every pipe.
 
     Cancellation, at any point, selects the shorter waits; it never skips teardown.
@@ -180,7 +181,7 @@ async def open_child(target: Stdio) -> AsyncIterator[Child]:
     Raises:
         ConnectError: The program could not be started.
     """
-    launch = prepare(target)
+    launch = attrs.evolve(prepare(target), inherited=inherited)
     try:
         tree = await _spawn(launch)
     except OSError as error:

@@ -1,12 +1,13 @@
 """From a target to an open transport."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
 
 import attrs
 import trio
 
 from ..._errors import HttpStatusError, McpError, NeverRanError, NotTheServersFaultError
+from ..._os.exclusive import ExclusiveStdio, hold_lock
 from ..._os.process import open_child
 from ..._os.sockets import describe, dial_tcp, dial_unix, start_tls
 from ..._targets import Http, Sse, Stdio, Tcp, Unix, WebSocket
@@ -82,7 +83,8 @@ def _open_web(
 @asynccontextmanager
 async def _open_stdio(target: Stdio, settings: Settings) -> AsyncIterator[Transport]:
     async with (
-        open_child(target) as child,
+        hold_lock(target) if isinstance(target, ExclusiveStdio) else nullcontext(()) as lock,
+        open_child(target, lock) as child,
         open_multiplexer(LineChannel(child, settings.max_message_size), child) as transport,
     ):
         yield transport

@@ -82,7 +82,10 @@ class Guard:
         self._origins = set(map(_allowed_origin, _names(origins, "allowed_origins")))
         self._auth = auth
         self._last_good_host: str | None = None
-        if auth is not None:
+        #: An endpoint that takes fixed tokens has no issuer, and so no metadata.
+        self._metadata_paths: set[str] = set()
+        self._metadata_url: str | None = None
+        if auth is not None and auth.authorization_servers:
             url = urlsplit(auth.resource)
             self._hosts.add((url.hostname or "").removesuffix("."))
             path = _METADATA + ("" if url.path == "/" else url.path)
@@ -111,7 +114,8 @@ class Guard:
                     raise Rejection(405, "GET this document", {"allow": "GET, HEAD"})
                 raise EarlyAnswer(200, JSON, _metadata(auth))
         if exchange.path.startswith("/.well-known/"):  # a 401 would end a client's search
-            raise Rejection(404, f"the metadata is at {self._metadata_url}")
+            where = self._metadata_url
+            raise Rejection(404, f"the metadata is at {where}" if where else "there is no login")
         return await self._authenticate(auth, exchange.headers.get("authorization", ""))
 
     def _knows(self, host: str) -> bool:
@@ -169,7 +173,7 @@ class Guard:
             "resource_metadata": self._metadata_url,
         }
         details = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
-        return {"www-authenticate": f"Bearer {details}"}
+        return {"www-authenticate": f"Bearer {details}".rstrip()}
 
 
 def _share(exchange: Exchange, origin: str) -> None:
