@@ -17,7 +17,7 @@ from .._errors import (
 )
 from .._log import log
 from .._rpc.pipeline import Request, compose
-from .._scopes.deadlines import Deadline
+from .._scopes.deadlines import Deadline, OutOfTimeError
 from .._text import excerpt
 from .._wire import methods, revisions
 from .._wire.jsonrpc import HEADER_MISMATCH, METHOD_NOT_FOUND, Json, Notification
@@ -213,31 +213,35 @@ class Caller:
         supervisor = self.supervisor
         send, on_progress = options.send, options.on_progress
         may_repeat = supervisor.options.reconnect is not None
+        deadline = deadline or Deadline(supervisor.options.request_timeout)
         self.started += 1
         self.in_flight += 1
         try:
-            with deadline or Deadline(supervisor.options.request_timeout):
-                while True:
-                    session = supervisor.live_session or await supervisor.wait_for_session()
-                    try:
-                        if send is None:
-                            result = await session.request(method, params, on_progress, headers)
-                        else:
-                            result = await send(session, method, params, on_progress, headers)
-                    except ConnectionLostError as error:
-                        await trio.lowlevel.checkpoint_if_cancelled()  # that may be the cause
-                        if supervisor.closing:
-                            raise trio.ClosedResourceError("the client was closed") from None
-                        safe = isinstance(error, NeverRanError) or methods.facts(method).read_only
-                        if not (may_repeat and safe):
-                            raise self._lost(method, error) from error.__cause__
-                        may_repeat = False
+            while True:
+                session = supervisor.live_session or await deadline.run(supervisor.wait_for_session)
+                try:
+                    if send is None:
+                        pending = session.request(
+                            method, params, on_progress, headers, None, deadline
+                        )
                     else:
-                        supervisor.has_served = True
-                        return result
+                        pending = deadline.run(send, session, method, params, on_progress, headers)
+                    result = await pending
+                except ConnectionLostError as error:
+                    await trio.lowlevel.checkpoint_if_cancelled()  # That may be the cause.
+                    if supervisor.closing:
+                        raise trio.ClosedResourceError("the client was closed") from None
+                    safe = isinstance(error, NeverRanError) or methods.facts(method).read_only
+                    if not (may_repeat and safe):
+                        raise self._lost(method, error) from error.__cause__
+                    may_repeat = False
+                else:
+                    supervisor.has_served = True
+                    return result
+        except OutOfTimeError:
+            raise self._timed_out(f"no reply to {method}") from None
         finally:
             self.in_flight -= 1
-        raise self._timed_out(f"no reply to {method}")
 
     @trio.lowlevel.enable_ki_protection
     async def notify(self, notification: Notification) -> None:

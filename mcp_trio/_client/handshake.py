@@ -76,12 +76,13 @@ class HandshakeSession(Session):
         on_progress: OnProgress | None = None,
         headers: Mapping[str, str] | None = None,
         extension: str | None = None,
+        deadline: Deadline | None = None,
     ) -> Json:
         if self._renewing is not None:
-            await self._renewing.wait()
+            await (deadline.run(self._renewing.wait) if deadline else self._renewing.wait())
         expiries = self._expiries
         try:
-            return await super().request(method, params, on_progress)
+            return await super().request(method, params, on_progress, deadline=deadline)
         except SessionExpiredError:
             if expiries == self._expiries:
                 self._notice_expiry(Signal.SESSION_EXPIRED)

@@ -12,6 +12,7 @@ from .. import types
 from .._errors import McpError, ProtocolError, RemoteError
 from .._log import log
 from .._rpc import pipeline
+from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._transports.client.base import OnRelated, Signal, Transport
 from .._wire import methods, revisions
@@ -100,14 +101,15 @@ class Session:
         on_progress: OnProgress | None = None,
         headers: Mapping[str, str] | None = None,
         extension: str | None = None,
+        deadline: Deadline | None = None,
     ) -> Json:
         """``extension`` is declared for this request alone, where the revision allows that."""
         request = self._build(method, params, extension)
         on_related = None if on_progress is None else _track_progress(request, on_progress)
         try:
-            return await self.transport.exchange(request, on_related, headers)
+            return await self.transport.exchange(request, on_related, headers, deadline)
         finally:
-            if self.inbox.unread:
+            if self.inbox.unread and (deadline is None or deadline.left):
                 await self.inbox.let_callbacks_catch_up()
 
     async def own_request(

@@ -9,6 +9,7 @@ import trio
 from .._errors import ConnectionLostError, ProtocolError
 from .._os.sockets import Connection, describe
 from .._os.streams import BROKEN
+from .._scopes.timers import Sleeper, Timer, Timers
 from .._text import excerpt
 from .parser import END, BadMessageError, Head, ResponseParser
 
@@ -30,6 +31,7 @@ class HttpConnection:
     def __init__(
         self,
         stream: Connection,
+        timers: Timers,
         on_idle: Callable[["HttpConnection"], None],
         on_closed: Callable[["HttpConnection"], None],
     ) -> None:
@@ -38,6 +40,9 @@ class HttpConnection:
         self._on_closed = on_closed
         self._parser = ResponseParser(MAX_HEAD_SIZE)
         self._lifetime = trio.CancelScope()
+        self._timers = timers
+        self._timer: Timer | None = None
+        self._closes_at = math.inf
         self._in_use = True
         self._sending = False
         self._in_body = False
@@ -46,8 +51,8 @@ class HttpConnection:
         self._at_eof = False
         self._cause: BaseException | None = None
         self._first_bytes = b""
-        self._caller = trio.lowlevel.ParkingLot()
-        self._reader = trio.lowlevel.ParkingLot()
+        self._caller = Sleeper()
+        self._reader = Sleeper()
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
@@ -59,14 +64,14 @@ class HttpConnection:
                     if self._sending and _ERROR_STATUS.match(data):  # It may never read the rest.
                         self._close_soon()
                     if self._in_use:
-                        self._caller.unpark()
+                        self._caller.wake()
                     elif self._in_body:
                         self._skip_trailing()
                     elif not self._parser.is_between_messages():
                         return  # Nobody asked for these bytes.
                     del data
                     while self._parser.unparsed > _READ_AHEAD:
-                        await self._reader.park()
+                        await self._reader.sleep()
                 self._at_eof = True
         except BROKEN as error:
             self._cause = error
@@ -79,16 +84,17 @@ class HttpConnection:
             self._closed = True
             self._stream.close()
             self._lifetime.cancel()
-            self._caller.unpark()
+            self._close_at(math.inf)
+            self._caller.wake()
             self._on_closed(self)
 
     def claim(self) -> bool:
         """Take an idle connection into use, unless it has ended meanwhile."""
-        if self._lifetime.cancel_called or not self._stream.plain.is_quiet():
+        if trio.current_time() >= self._closes_at or not self._stream.plain.is_quiet():
             self.close()
             return False
         self._in_use = True
-        self._lifetime.deadline = math.inf
+        self._close_at(math.inf)
         return True
 
     def release(self) -> None:
@@ -99,7 +105,7 @@ class HttpConnection:
     def _skip_trailing(self) -> None:
         if self._closed or self._cause or not self._reusable:
             return self.close()
-        self._resume_reading()
+        self._reader.wake()
         try:
             while self._in_body:
                 if (event := self._parser.next_event()) is None:
@@ -109,16 +115,18 @@ class HttpConnection:
             return self.close()
         if not self._parser.is_between_messages():
             return self.close()
-        self._lifetime.deadline = trio.current_time() + IDLE_TIMEOUT
+        self._close_at(trio.current_time() + IDLE_TIMEOUT)
         return self._on_idle(self)
 
     def _close_soon(self) -> None:
-        soon = trio.current_time() + _TRAILING_TIMEOUT
-        self._lifetime.deadline = min(soon, self._lifetime.deadline)
+        if not self._closed:
+            self._close_at(min(trio.current_time() + _TRAILING_TIMEOUT, self._closes_at))
 
-    def _resume_reading(self) -> None:
-        if self._reader:
-            self._reader.unpark()
+    def _close_at(self, when: float) -> None:
+        if self._timer is not None:
+            self._timers.remove(self._timer)
+        self._closes_at = when
+        self._timer = None if when == math.inf else self._timers.add(when, self.close)
 
     async def send(self, request: bytes) -> None:
         self._sending = True
@@ -155,8 +163,8 @@ class HttpConnection:
                     return END
                 if self._closed:
                     raise self._lost() from self._cause
-                self._resume_reading()
-                await self._caller.park()
+                self._reader.wake()
+                await self._caller.sleep()
         except BadMessageError as error:
             raise self._not_http(error) from None
         return event

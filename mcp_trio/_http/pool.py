@@ -9,6 +9,7 @@ import trio
 
 from .._errors import ConnectionLostError, NeverRanError, NotTheServersFaultError, ProtocolError
 from .._os.sockets import Connection, describe
+from .._scopes.timers import Timers
 from .._targets import WebTarget
 from .._wire import http1
 from .address_scopes import AddressScope, address_scope_of
@@ -50,8 +51,12 @@ class Pool:
         #: For each origin, the most distant of the addresses at which we have really found it.
         self.address_scopes: dict[Origin, AddressScope] = {}
         self._target = target
+        self._last_url: httpx.URL | None = None
+        self._last_origin: tuple[Route, dict[HttpConnection, None]]
         self._nursery = nursery
         self._connect_timeout = connect_timeout
+        self._timers = Timers()
+        nursery.start_soon(self._timers.run)
         self._origins: dict[Origin, tuple[Route, dict[HttpConnection, None]]] = {}
 
     @trio.lowlevel.enable_ki_protection
@@ -96,11 +101,14 @@ class Pool:
         return self.route_to(url).proxy is not None
 
     def _origin(self, url: httpx.URL) -> tuple[Route, dict[HttpConnection, None]]:
+        if url is self._last_url:  # Taking a URL apart would cost more than parsing the reply.
+            return self._last_origin
         if (origin := origin_of(url)) not in self._origins:
             if url.scheme not in ("http", "https"):
                 raise ProtocolError("only http and https URLs can be requested")
             self._origins[origin] = Route.to(origin, self._target), {}
-        return self._origins[origin]
+        self._last_url, self._last_origin = url, self._origins[origin]
+        return self._last_origin
 
     def _reuse(self, idle: dict[HttpConnection, None]) -> HttpConnection | None:
         while idle:
@@ -147,6 +155,8 @@ class Pool:
         if self._nursery.cancel_scope.cancel_called:
             stream.close()
             raise NeverRanError("the client closed the connection")
-        connection = HttpConnection(stream, keep, lambda closed: idle.pop(closed, None))
+        connection = HttpConnection(
+            stream, self._timers, keep, lambda closed: idle.pop(closed, None)
+        )
         self._nursery.start_soon(connection.run)
         return connection

@@ -11,6 +11,7 @@ import trio
 from .._os.sockets import Connection
 from .._os.streams import BROKEN
 from .._scopes.nurseries import open_scope
+from .._scopes.timers import Sleeper, Timers
 from .._text import excerpt
 from .._wire import http1
 from .exchange import Exchange, Headers, HttpError, too_slow
@@ -128,8 +129,8 @@ class _WatchedConnection(HttpConnection):
         super().__init__(stream, draining)
         self.lifetime = trio.CancelScope()
         self._discarding = False
-        self._consumer = trio.lowlevel.ParkingLot()
-        self._reader = trio.lowlevel.ParkingLot()
+        self._consumer = Sleeper()
+        self._reader = Sleeper()
 
     @trio.lowlevel.enable_ki_protection
     async def watch(self) -> None:
@@ -137,7 +138,7 @@ class _WatchedConnection(HttpConnection):
             while data := await self._stream.receive_some():
                 if not self._discarding:
                     self._parser.receive(data)
-                    self._consumer.unpark()
+                    self._consumer.wake()
                 del data
                 while self._parser.unparsed > _READ_AHEAD and not self._discarding:
                     await self._wait_for_consumer()
@@ -145,7 +146,7 @@ class _WatchedConnection(HttpConnection):
 
     async def _wait_for_consumer(self) -> None:
         with trio.move_on_after(_LINGER):
-            return await self._reader.park()
+            return await self._reader.sleep()
         if self._received and self._parser.unparsed > _READ_AHEAD:
             # Requests queued behind a long one would hide the client's departure. They never ran.
             self._discarding, self.keep_alive = True, False
@@ -157,9 +158,8 @@ class _WatchedConnection(HttpConnection):
             self.lifetime.cancel()
 
     async def _wait_for_data(self) -> None:
-        if self._reader:
-            self._reader.unpark()
-        await self._consumer.park()
+        self._reader.wake()
+        await self._consumer.sleep()
 
     async def _discard_input(self) -> None:
         self._discarding = True
@@ -171,15 +171,11 @@ class _WatchedConnection(HttpConnection):
         self._received = self._responded = False
         return not self._draining.is_set()
 
-    async def wait_for_request(self, timeout: float) -> bool:  # noqa: ASYNC109
+    async def wait_for_request(self) -> None:
         if not self._parser.is_between_messages():
             await trio.lowlevel.checkpoint()
-            return True
-        with trio.move_on_after(timeout):
-            while self._parser.is_between_messages():  # Some clients send a stray empty line.
-                await self._wait_for_data()
-            return True
-        return False
+        while self._parser.is_between_messages():  # Some clients send a stray empty line.
+            await self._wait_for_data()
 
 
 class HttpServer:
@@ -190,12 +186,14 @@ class HttpServer:
         handle: Callable[[Exchange], Awaitable[None]],
         reject: Callable[[Exchange, HttpError], Awaitable[None]],
         draining: trio.Event,
+        timers: Timers,
         *,
         header_timeout: float,
         idle_timeout: float,
     ) -> None:
         self._handle = handle
         self._reject = reject
+        self._timers = timers
         self._draining = draining
         self._header_timeout = header_timeout
         self._idle_timeout = idle_timeout
@@ -228,12 +226,14 @@ class HttpServer:
     async def _serve_requests(self, connection: _WatchedConnection) -> None:
         used = False
         while not used or connection.start_next_cycle():
-            self._idle[connection] = trio.current_time() if used else math.inf
+            now = trio.current_time()
+            self._idle[connection] = now if used else math.inf
+            timeout = self._idle_timeout if used else self._header_timeout
+            timer = self._timers.add(now + timeout, connection.lifetime.cancel)
             try:
-                timeout = self._idle_timeout if used else self._header_timeout
-                if not await connection.wait_for_request(timeout):
-                    return connection.lifetime.cancel()
+                await connection.wait_for_request()
             finally:
+                self._timers.remove(timer)
                 del self._idle[connection]
             used = True
             if trio.current_time() < self._crowded_until:

@@ -2,35 +2,19 @@
 
 from typing import TypeVar
 
-import trio
-
+from .._scopes.timers import Sleeper
 from .._wire import jsonrpc
 from .._wire.jsonrpc import Response
 
 
-class Pending:
+class Pending(Sleeper):
     """A request that awaits its reply. One task sleeps on it, and nobody waits for that task."""
 
-    __slots__ = ("_sleeper", "response")
+    __slots__ = ("response",)
 
     def __init__(self) -> None:
+        self._task = None
         self.response: Response | None = None
-        self._sleeper: trio.lowlevel.Task | None = None
-
-    @trio.lowlevel.enable_ki_protection
-    async def sleep(self) -> None:
-        """Wait for `wake`. This is a cheaper `trio.Event`, which can be used again."""
-        self._sleeper = trio.lowlevel.current_task()
-        await trio.lowlevel.wait_task_rescheduled(self._abort_sleep)
-
-    def _abort_sleep(self, _: object) -> trio.lowlevel.Abort:
-        self._sleeper = None
-        return trio.lowlevel.Abort.SUCCEEDED
-
-    def wake(self) -> None:
-        if self._sleeper is not None:
-            trio.lowlevel.reschedule(self._sleeper)
-            self._sleeper = None
 
 
 _P = TypeVar("_P", bound=Pending)

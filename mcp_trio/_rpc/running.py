@@ -14,6 +14,7 @@ import trio
 
 from .._errors import RemoteError
 from .._scopes.nurseries import open_scope
+from .._scopes.timers import Timers
 from .._store.base import Receiver, Store, StoreConnection
 from .._wire.codec import memory_budget
 from .._wire.jsonrpc import UNAVAILABLE, Json
@@ -63,6 +64,7 @@ class RunningServer:
         #: Each is called when messages from other replicas may have been lost.
         self.on_gap: list[Callable[[], None]] = [self._offer_everything]
         self._publish: Callable[[Json], None] = lambda _: None
+        self.timers = Timers()
         self.draining = trio.Event()
         self.ended = trio.Event()
         self._on_drain: set[Callable[[], None]] = set()
@@ -176,6 +178,7 @@ async def run_server(
             running._publish = running.store.publish
             with running._lifetime:
                 async with open_scope() as running.nursery:
+                    running.nursery.start_soon(running.timers.run)
                     yield running
                     for attachment in list(running.attachments.values()):
                         await attachment.aclose()

@@ -1,13 +1,20 @@
 """Timeouts that pause while we wait for a person, such as one who is logging in."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 import trio
 
+_T = TypeVar("_T")
+
 _innermost: ContextVar["Deadline | None"] = ContextVar("mcp_trio_deadline", default=None)
+
+
+class OutOfTimeError(Exception):
+    """The sign that a `Deadline` has run out. Its maker turns it into a proper error."""
 
 
 class Deadline:
@@ -16,17 +23,18 @@ class Deadline:
     Blocks that use it one after another share its seconds.
     """
 
-    __slots__ = ("_left", "_outer", "_pauses", "_scope")
+    __slots__ = ("_outer", "_pauses", "_scope", "left")
 
     def __init__(self, seconds: float) -> None:
-        self._left = max(0, seconds)
+        #: The seconds that remain, between blocks. A wait that keeps time itself lowers it.
+        self.left = max(0, seconds)
         self._pauses = 0
         self._scope: trio.CancelScope | None = None
         self._outer: Deadline | None = None
 
     @trio.lowlevel.enable_ki_protection
     def __enter__(self) -> trio.CancelScope:
-        left = math.inf if self._pauses else self._left
+        left = math.inf if self._pauses else self.left
         self._scope = trio.CancelScope(deadline=trio.current_time() + left)
         self._outer = _innermost.get()
         _innermost.set(self)
@@ -43,14 +51,20 @@ class Deadline:
         self._outer = None
         return scope.__exit__(kind, error, traceback)  # type: ignore[arg-type]
 
+    async def run(self, async_fn: Callable[..., Awaitable[_T]], *args: object) -> _T:
+        """Return what the function returns, or raise `OutOfTimeError`."""
+        with self:
+            return await async_fn(*args)
+        raise OutOfTimeError
+
     def lift(self) -> None:
         """Let the block go on for ever."""
         assert self._scope is not None
-        self._left = self._scope.deadline = math.inf
+        self.left = self._scope.deadline = math.inf
 
     def _stop(self) -> None:
         if self._scope is not None and not self._pauses:
-            self._left = max(0, self._scope.deadline - trio.current_time())
+            self.left = max(0, self._scope.deadline - trio.current_time())
 
     def _pause(self) -> None:
         self._stop()
@@ -61,7 +75,7 @@ class Deadline:
     def _resume(self) -> None:
         self._pauses -= 1
         if self._scope is not None and not self._pauses:
-            self._scope.deadline = trio.current_time() + self._left
+            self._scope.deadline = trio.current_time() + self.left
 
 
 def forget_deadlines() -> None:

@@ -91,6 +91,7 @@ async def serve_http(
             Endpoint(server._pipeline, running, guard, path).handle,
             reject,
             running.draining,
+            running.timers,
             header_timeout=running.limits.header_timeout,
             idle_timeout=running.limits.idle_timeout,
         )

@@ -8,9 +8,13 @@ import trio
 
 from .._log import trace
 from .._os.streams import BROKEN, ByteStream
+from .._scopes.timers import Sleeper
 from .._wire.lines import LineSplitter
 
 _BATCH_BYTES = 64 * 1024
+#: So many queued frames go out at once. Were they to wait for the writer's turn, which comes when
+#: all callers have had theirs, the peer would idle meanwhile, and then we would.
+_BURST = 16
 
 
 class Channel(abc.ABC):
@@ -93,7 +97,7 @@ class Outbox:
         self._queue: OrderedDict[object, bytes] = OrderedDict()
         self._flushing = False
         self._closed = False
-        self._writer = trio.lowlevel.ParkingLot()
+        self._writer = Sleeper()
         self._draining = trio.lowlevel.ParkingLot()
 
     def put(self, frame: bytes, *, eager: bool = True) -> object:
@@ -111,8 +115,9 @@ class Outbox:
             self._flushing = True
         else:
             self._queue[ticket] = frame
-        if self._writer:
-            self._writer.unpark()
+            if len(self._queue) >= _BURST:
+                self.write_queued()
+        self._writer.wake()
         return ticket
 
     def holds(self, ticket: object) -> bool:
@@ -146,7 +151,7 @@ class Outbox:
                 if self._draining:
                     self._draining.unpark_all()
                 if not self._flushing:
-                    await self._writer.park()
+                    await self._writer.sleep()
         finally:
             self._closed = True
             self._draining.unpark_all()

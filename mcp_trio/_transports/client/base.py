@@ -11,6 +11,7 @@ import trio
 from ..._errors import ConnectionLostError, McpError
 from ..._errors import NeverRanError as NeverRanError
 from ..._log import log
+from ..._scopes.deadlines import Deadline
 from ..._text import excerpt
 from ..._wire.jsonrpc import Invalid, Json, Message, Notification, Request, Response
 
@@ -61,10 +62,12 @@ class Transport(abc.ABC):
         request: Request,
         on_related: OnRelated | None = None,
         headers: Mapping[str, str] | None = None,
+        deadline: Deadline | None = None,
     ) -> Json:
         """Send a request and return its result. Leaving early aborts it, without waiting.
 
         ``on_related`` gets its progress and subscription notifications, in the caller's task.
+        If ``deadline`` runs out first, the request is aborted and `OutOfTimeError` is raised.
         """
 
     @abc.abstractmethod
@@ -99,6 +102,8 @@ class Transport(abc.ABC):
         self, parsed: Message | list[Message], frame: bytes
     ) -> list[Response | Notification]:
         """Hand on the server's requests and skip noise; return responses and notifications."""
+        if type(parsed) is Response:
+            return [parsed]
         messages = parsed if isinstance(parsed, list) else [parsed]
         if requests := [message for message in messages if isinstance(message, Request)]:
             self.on_unsolicited(requests if messages is parsed else requests[0])

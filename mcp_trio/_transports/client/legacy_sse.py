@@ -203,7 +203,10 @@ class SseTransport(Multiplexer):
         request: Request,
         on_related: OnRelated | None = None,
         headers: Mapping[str, str] | None = None,
+        deadline: Deadline | None = None,
     ) -> Json:
+        if deadline is not None:  # Only a deadline that is entered can be paused by a login.
+            return await deadline.run(self.exchange, request, on_related, headers)
         self._callers[request.id] = copy_context()
         try:
             return await super().exchange(request, on_related, headers)

@@ -1,5 +1,6 @@
 """The multiplexer: many exchanges on one duplex channel."""
 
+import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -11,7 +12,9 @@ from ..._log import FloodLog, log, trace
 from ..._os.streams import BROKEN
 from ..._rpc.backlog import FULL, Backlog, Pacer
 from ..._rpc.pending import Pending, PendingRequests
+from ..._scopes.deadlines import Deadline, OutOfTimeError
 from ..._scopes.nurseries import open_scope
+from ..._scopes.timers import Timers
 from ..._text import excerpt
 from ..._wire import jsonrpc
 from ..._wire.codec import LimitError
@@ -35,7 +38,7 @@ class _Exchange(Pending):
     __slots__ = ("backlog", "method", "ticket")
 
     def __init__(self, method: str, ticket: object, *, wants_related: bool) -> None:
-        super().__init__()
+        self._task = self.response = None
         self.method = method
         #: What the outbox needs in order to take the request back.
         self.ticket = ticket
@@ -52,6 +55,7 @@ class Multiplexer(Transport):
         self._pending = PendingRequests[_Exchange]()
         self._unsent: set[int] = set()
         self._pacer = Pacer()
+        self._timers = Timers()
         self._log = FloodLog()
         #: How many messages have gone out since the server last replied, and the last one's id.
         self._sent_since_reply = 0
@@ -63,10 +67,13 @@ class Multiplexer(Transport):
         request: Request,
         on_related: OnRelated | None = None,
         headers: Mapping[str, str] | None = None,
+        deadline: Deadline | None = None,
     ) -> Json:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self.failure is not None:
             raise self.error(sent=False)
+        if not (deadline := deadline or Deadline(math.inf)).left:
+            raise OutOfTimeError
         assert type(request.id) is int
         ticket = self._put(request, eager=not self._pending)
         exchange = _Exchange(request.method, ticket, wants_related=on_related is not None)
@@ -75,13 +82,22 @@ class Multiplexer(Transport):
         try:
             while True:
                 if exchange.backlog and on_related is not None:
-                    await exchange.backlog.pass_on(on_related)
+                    await deadline.run(exchange.backlog.pass_on, on_related)
                 elif exchange.response is not None:
                     return exchange.response.unwrap()
                 elif self.failure is not None:
                     raise self.error(sent=request.id not in self._unsent)
+                elif not deadline.left:
+                    raise OutOfTimeError
                 else:
-                    await exchange.sleep()
+                    ends_at = trio.current_time() + deadline.left
+                    timer = self._timers.add(ends_at, exchange.wake)
+                    try:
+                        await exchange.sleep()
+                    finally:
+                        self._timers.remove(timer)
+                    if exchange.response is None or exchange.backlog:
+                        deadline.left = max(0, ends_at - trio.current_time())
         finally:
             if request.id in self._pending:
                 self._abort(request.id)
@@ -157,9 +173,7 @@ class Multiplexer(Transport):
             return  # that the connection ended says more, and comes with the exit status
         if type(parsed) is jsonrpc.Invalid and parsed.code == jsonrpc.PARSE_ERROR:
             parsed = self._look_behind_noise(frame) or parsed
-        for message in (
-            (parsed,) if type(parsed) is Response else self._without_requests(parsed, frame)
-        ):
+        for message in self._without_requests(parsed, frame):
             if isinstance(message, Notification):
                 self._route(message)
             elif message.id is None:
@@ -236,6 +250,7 @@ async def running(multiplexer: Multiplexer) -> AsyncIterator[Multiplexer]:
     async with open_scope() as nursery:
         nursery.start_soon(multiplexer._read)
         nursery.start_soon(multiplexer._write)
+        nursery.start_soon(multiplexer._timers.run)
         try:
             yield multiplexer
         finally:

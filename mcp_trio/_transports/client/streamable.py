@@ -9,7 +9,7 @@ from ..._errors import ConnectionLostError
 from ..._http.client import HttpClient
 from ..._http.reply import Reply
 from ..._log import trace
-from ..._scopes.deadlines import Deadline
+from ..._scopes.deadlines import Deadline, OutOfTimeError
 from ..._scopes.nurseries import open_lingering_scope, wait_for_close
 from ..._targets import Http
 from ..._wire import headers as mcp_headers
@@ -48,14 +48,17 @@ class StreamableHttp(Transport):
         request: Request,
         on_related: OnRelated | None = None,
         headers: Mapping[str, str] | None = None,
+        deadline: Deadline | None = None,
     ) -> Json:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self.failure is not None:
             raise self.error(sent=False)
+        if deadline is not None and not deadline.left:
+            raise OutOfTimeError
         body = jsonrpc.encode(request)
         trace(">", body)
         stateless = revisions.PROTOCOL_VERSION in jsonrpc.meta_of(request.params)
-        with trio.CancelScope() as scope:
+        with deadline or trio.CancelScope() as scope:  # Ending the transport cancels it too.
             self._exchanges.add(scope)
             try:
                 if stateless and not self._shook_hands:
@@ -68,7 +71,7 @@ class StreamableHttp(Transport):
                     self._all_left.set()
             self._endpoint.note_success()
             return response.unwrap()
-        raise self.error(sent=True)
+        raise OutOfTimeError if self.failure is None else self.error(sent=True)
 
     async def _exchange_stateless(
         self,

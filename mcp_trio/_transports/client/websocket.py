@@ -54,7 +54,7 @@ async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator
                 )
 
             connection = await http.pool.tunnel_to(request.url)
-            channel = WebSocketChannel(connection, settings.max_message_size)
+            channel = WebSocketChannel(connection, settings.max_message_size, is_client=True)
             nursery.start_soon(channel.run, handshake)
             await channel.settled.wait()
             if channel.is_open:

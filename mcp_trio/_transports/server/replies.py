@@ -8,6 +8,7 @@ from ..._http.exchange import Exchange, Headers
 from ..._log import trace
 from ..._rpc.connection import encode_reply
 from ..._rpc.running import RunningServer
+from ..._scopes.timers import Sleeper
 from ..._wire import sse
 from ..._wire.jsonrpc import Response
 from .rejections import JSON
@@ -31,7 +32,7 @@ class ReplyStream:
         self._events: list[bytes] = []
         self._backlog = 0
         self._abandoned = False
-        self._pump = trio.lowlevel.ParkingLot()
+        self._pump = Sleeper()
         self._senders = trio.lowlevel.ParkingLot()
 
     @property
@@ -52,12 +53,12 @@ class ReplyStream:
     def _enqueue(self, event: bytes) -> None:
         self._events.append(event)
         self._backlog += len(event)
-        self._pump.unpark()
+        self._pump.wake()
 
     def reply(self, response: Response | list[Response] | None) -> None:
         self.finished = True
         self._response = response
-        self._pump.unpark()
+        self._pump.wake()
 
     async def pump(
         self,
@@ -85,12 +86,18 @@ class ReplyStream:
 
     def _discard_backlog(self) -> None:
         self._events, self._backlog = [], 0
-        self._senders.unpark_all()
+        if self._senders:
+            self._senders.unpark_all()
 
     async def _wait(self) -> None:
         if not (self.finished or self._events):
-            with trio.move_on_after(self._running.limits.keep_alive):
-                await self._pump.park()
+            running = self._running
+            wakes_at = trio.current_time() + running.limits.keep_alive
+            timer = running.timers.add(wakes_at, self._pump.wake)
+            try:
+                await self._pump.sleep()
+            finally:
+                running.timers.remove(timer)
 
     async def _respond(
         self, exchange: Exchange, status_of: Callable[[Response], tuple[int, Headers]]

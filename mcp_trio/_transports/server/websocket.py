@@ -85,7 +85,7 @@ async def _serve(
     headers: Mapping[str, str],
 ) -> None:
     limits = running.limits
-    channel = WebSocketChannel(connection, limits.max_message_size)
+    channel = WebSocketChannel(connection, limits.max_message_size, is_client=False)
     accepted: list[trio_websocket.WebSocketConnection] = []
 
     async def handshake(
