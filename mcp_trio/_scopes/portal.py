@@ -22,6 +22,7 @@ import trio
 from .blocks import async_block
 from .deadlines import forget_deadlines
 from .nurseries import is_cancellation, open_scope
+from .resolver import Resolver
 
 _T = TypeVar("_T")
 
@@ -119,10 +120,10 @@ class Portal:
 
     # The rest is for Trio's thread.
 
-    def current_caller(self) -> Any:
-        """Return the ``caller`` of the job that this task works for, if that is still waiting."""
+    def current_job(self) -> "Job[Any] | None":
+        """Return the job that this task works for, if that job's caller is still waiting."""
         job = _current_job.get()
-        return job.caller if job is not None and job.portal is self else None
+        return job if job is not None and job.portal is self and job.caller is not None else None
 
     async def wait_for(self, result: Result[_T]) -> _T:
         """Wait for what another thread is doing for us."""
@@ -137,12 +138,13 @@ class Job(Generic[_T]):
     """One call of an async function in a portal, with the context variables of whoever made it."""
 
     def __init__(
-        self, group: Group, function: Callable[[], Awaitable[_T]], caller: object = None
+        self, group: Group, function: Callable[[], Awaitable[_T]], caller: Any = None
     ) -> None:
         self.portal = group.portal
         #: Whoever waits for the job, and can run its callbacks; ``None`` once it has ended.
         self.caller = caller
         self.result: Result[_T] = Result()
+        self.task: trio.lowlevel.Task | None = None
         self._group = group
         self._function = function
         self._context = contextvars.copy_context()
@@ -177,13 +179,14 @@ class Job(Generic[_T]):
     async def _run(self, scope: trio.CancelScope) -> None:
         _current_job.set(self)
         forget_deadlines()  # those of a callback's caller may belong to another thread
-        with scope:
+        self.task = trio.lowlevel.current_task()
+        with scope:  # the result is set inside, so that leaving overlaps with the caller's waking
             ending = await outcome.acapture(self._function)
-        self.caller = None
-        if isinstance(ending, outcome.Error) and is_cancellation(ending.error):
-            self._abort()
-        else:
-            self.result.set(ending)
+            self.caller = None
+            if isinstance(ending, outcome.Error) and is_cancellation(ending.error):
+                self._abort()
+            else:
+                self.result.set(ending)
 
 
 class Block(Generic[_T]):
@@ -283,6 +286,7 @@ class MainBlock(Block[_T]):
 
     async def _main(self) -> None:
         self.portal.token = trio.lowlevel.current_trio_token()
+        trio.socket.set_custom_hostname_resolver(Resolver())
         _current_job.set(None)
         forget_deadlines()
         if not self._is_cancelled:

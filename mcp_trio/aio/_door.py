@@ -108,12 +108,13 @@ class _Callback:
 
     def _report(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
+        was_cancelled = task in self._waiter.unwinding
         self._waiter.unwinding.discard(task)
         ending = outcome.capture(task.result)
         if isinstance(ending, outcome.Error) and not isinstance(ending.error, Exception):
             # Trio's tasks must not see asyncio's cancellation, or the application's exit.
             ending = outcome.Error(RuntimeError(f"{self._name} ended with {ending.error!r}"))
-        elif isinstance(ending, outcome.Error) and self.is_abandoned:
+        elif isinstance(ending, outcome.Error) and was_cancelled:
             log.error("%s failed after it was cancelled", self._name, exc_info=ending.error)
         self.result.set(ending)
 
@@ -156,7 +157,7 @@ class AsyncioDoor(Door):
         return False
 
     async def _call_back(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
-        waiter = self.portal.current_caller() or self.opener
+        waiter = job.caller if (job := self.portal.current_job()) else self.opener
         assert waiter is not None
         callback = _Callback(name, partial(function, *args), waiter, self.tasks)
         waiter.loop.call_soon_threadsafe(callback.start)

@@ -164,10 +164,14 @@ class SyncDoor(Door):
         return await value if inspect.isawaitable(value) else value
 
     def _waiter_for(self, name: str) -> blocking.Waiter | None:
-        waiter: blocking.Waiter | None = self.portal.current_caller()
+        job = self.portal.current_job()
+        waiter: blocking.Waiter | None = job.caller if job else None
+        if name == "middleware":
+            # A request from another task runs beside the call, and could keep the thread from it.
+            return waiter if job and job.task is trio.lowlevel.current_task() else None
         if waiter is None and is_question(name) and len({w.thread for w in self._calls}) == 1:
             return next(reversed(self._calls))  # the innermost, if middleware has nested them
-        return waiter
+        return waiter if name == "on_progress" or is_question(name) else None
 
     async def _start_thread(self, callback: _Callback, *, is_counted: bool) -> None:
         def release() -> None:

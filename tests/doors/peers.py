@@ -17,6 +17,7 @@ class Notes(Server):
     def __init__(self):
         super().__init__("notes", instructions="Be brief.")
         self.holding, self.aborted = threading.Event(), threading.Event()
+        self.may_finish = threading.Event()
 
         @self.tool()
         async def add(a: int, b: int) -> int:
@@ -38,6 +39,18 @@ class Notes(Server):
             await ctx.notify("acme/asked", {})
             await ctx.report_progress(1)
             return answer.action
+
+        @self.tool(task="required")
+        async def render(ctx: Context) -> str:
+            try:
+                await ctx.report_progress(1, message="begun")
+                self.holding.set()
+                while not self.may_finish.is_set():  # noqa: ASYNC110
+                    await trio.sleep(0.005)
+            except trio.Cancelled:
+                self.aborted.set()
+                raise
+            return "rendered"
 
         @self.resource("note://first")
         async def first() -> str:

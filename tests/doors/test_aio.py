@@ -253,6 +253,28 @@ async def test_a_watch_gives_the_last_changes_and_ends_with_the_host():
 
 
 @on_asyncio
+async def test_a_servers_task_outlasts_a_cancelled_wait_but_not_a_cancelled_call():
+    server = Notes()
+    async with aio.open_host({"a": server}, middleware=[pass_on]) as host:
+        client = await host.client("a")
+        call = asyncio.create_task(client.call_tool("render"))
+        await happened(server.holding)
+        call.cancel()
+        await happened(server.aborted)
+        task = await host.start_task("a__render")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(task.result(), 0.01)
+        assert (await host.task(task.id, server="a").status()).status == "working"
+        other = await client.start_task("render")
+        async with client.listen(task_ids=[other.id]) as events:
+            await other.cancel()
+            while (await anext(events)).status != "cancelled":
+                pass
+        server.may_finish.set()
+        assert (await client.task(task.id).result()).text == "rendered"
+
+
+@on_asyncio
 async def test_many_tasks_call_at_once():
     async with aio.open_client(Notes()) as client:
         results = await asyncio.gather(

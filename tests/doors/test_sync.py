@@ -4,6 +4,7 @@ import contextvars
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import pytest
 import trio
 import trio.lowlevel
 
-from mcp_trio import RequestTimeoutError, sync, types
+from mcp_trio import ConnectError, RequestTimeoutError, TaskCancelledError, Tcp, sync, types
 
 from ..host.peers import UNRULY, child
 from .peers import TIMEOUT, Notes, revisions
@@ -192,6 +193,57 @@ def test_after_the_block_a_handle_does_what_the_trio_one_does():
     for late in (client.ping, host.list_tools, host.instructions, host.watch().__enter__):
         with pytest.raises(trio.ClosedResourceError):
             late()
+
+
+@layers
+def test_a_task_is_started_followed_and_cancelled(middleware):
+    server, threads = Notes(), set()
+
+    def on_progress(progress):
+        threads.add(threading.current_thread())
+        server.may_finish.set()
+
+    with sync.open_host({"a": server}, middleware=middleware) as host:
+        task = host.start_task("a__render")
+        with pytest.raises(RequestTimeoutError):
+            task.result(timeout=0.01)
+        assert (task.server, task.status().status) == ("a", "working")
+        host.task(task.id, server="a").cancel()
+        with pytest.raises(TaskCancelledError):
+            host.client("a").task(task.id).result()
+        assert (
+            host.call_tool("a__render", on_progress=on_progress, timeout=TIMEOUT).text == "rendered"
+        )
+    assert threads == {threading.current_thread()}
+
+
+def test_a_task_whose_handle_ctrl_c_has_lost_is_cancelled(monkeypatch):
+    def interrupt(*args):
+        assert server.holding.wait(TIMEOUT)
+        raise KeyboardInterrupt
+
+    server = Notes()
+    monkeypatch.setattr(sync.Task, "__init__", interrupt)
+    with sync.open_client(server) as client:
+        with pytest.raises(KeyboardInterrupt):
+            client.start_task("render")
+        assert server.aborted.wait(TIMEOUT)
+
+
+def test_looking_up_a_host_name_leaves_not_even_an_idle_thread(monkeypatch):
+    look_up, threads = socket.getaddrinfo, []
+
+    def record(*args, **options):
+        threads.append(threading.current_thread())
+        return look_up(*args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", record)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(ConnectError, match="refused"):
+            sync.open_client(Tcp("localhost", unused.getsockname()[1])).__enter__()
+    assert threads
+    assert [thread for thread in threads if thread.is_alive()] == []
 
 
 def run_program(door, body):
