@@ -1,7 +1,7 @@
 """The adapter for the revisions that begin with ``initialize``: 2024-11-05 to 2025-11-25."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import trio
@@ -41,7 +41,7 @@ class HandshakeSession(Session):
 
     async def initialize(self, revision: str) -> None:
         """Send ``initialize``; `begin` must follow."""
-        params = {
+        params = self.options.introduction | {
             "protocolVersion": revision,
             "capabilities": self.options.declared_capabilities(),
             "clientInfo": self.options.identity(),
@@ -59,11 +59,12 @@ class HandshakeSession(Session):
         self.server_info = agreed.server_info
         self.capabilities = agreed.capabilities or types.ServerCapabilities()
         self.instructions = agreed.instructions
+        self.description = result
 
     async def begin(self) -> None:
         await self.transport.begin_session(self.protocol_version)
-        if self.options.callbacks.on_log is not None and self.capabilities.logging is not None:
-            await self._best_effort("logging/setLevel", {"level": self.options.log_level})
+        if (level := self.options.wanted_log_level) and self.capabilities.logging is not None:
+            await self._best_effort("logging/setLevel", {"level": level})
 
     async def _best_effort(self, method: str, params: Json) -> None:
         with Deadline(_BEST_EFFORT_TIMEOUT), suppress(McpError):
@@ -124,9 +125,13 @@ class HandshakeSession(Session):
             done.set()
 
     async def listen(
-        self, wanted: types.SubscriptionFilter, on_agreed: OnAgreed, on_event: OnEvent
+        self,
+        wanted: types.SubscriptionFilter,
+        on_agreed: OnAgreed,
+        on_event: OnEvent,
+        verbatim: Callable[[Notification], None] | None = None,
     ) -> None:
-        agreed = self._offered(wanted)
+        agreed = self.offered(wanted)
         uris = list(dict.fromkeys(agreed.resource_subscriptions or ()))
 
         def watch(news: Notification | Signal) -> None:
@@ -137,7 +142,10 @@ class HandshakeSession(Session):
             if isinstance(news, Notification) and (event := read_event(news, wanted)):
                 if isinstance(event, types.ResourceUpdated) and not self._concerns(event.uri, uris):
                     return
-                on_event(event)
+                if verbatim is None:
+                    on_event(event)
+                else:
+                    verbatim(news)
 
         self._wanted_uris.update(uris)
         self.inbox.watchers.add(watch)

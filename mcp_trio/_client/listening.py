@@ -1,5 +1,6 @@
 """A subscription that outlasts the streams and connections that carry it."""
 
+from collections.abc import Callable
 from typing import Self
 
 import trio
@@ -15,6 +16,7 @@ from .._errors import (
 )
 from .._rpc.backlog import Backlog
 from .._scopes.deadlines import Deadline
+from .._wire.jsonrpc import Notification
 from .options import backoff
 from .supervisor import CLOSED, Supervisor
 
@@ -29,6 +31,9 @@ class Subscription:
     Attributes:
         accepted: Which of the wanted changes the server has agreed to report.
     """
+
+    #: A relay's function that gets the notifications themselves, in place of their events.
+    _verbatim: Callable[[Notification], None] | None = None
 
     def __init__(self, supervisor: Supervisor, wanted: types.SubscriptionFilter) -> None:
         self.accepted = types.SubscriptionFilter()
@@ -104,7 +109,7 @@ class Subscription:
             ending: Exception = StopAsyncIteration()
             try:
                 session = await supervisor.wait_for_session(urgent=not self._streams)
-                await session.listen(self._wanted, self._accept, self._add)
+                await session.listen(self._wanted, self._accept, self._add, self._verbatim)
             except (ConnectionLostError, HttpStatusError) as error:
                 ending = error
             except McpError as error:

@@ -73,6 +73,8 @@ class Session:
         self.server_info: types.Implementation | None = None
         self.capabilities = types.ServerCapabilities()
         self.instructions: str | None = None
+        #: The whole result of its greeting.
+        self.description: Json = {}
         self.uses_headers = transport.uses_headers
         self.tools = ToolIndex()
         self.ids = itertools.count(1)
@@ -89,6 +91,7 @@ class Session:
         """Take the server's description of itself."""
         self.capabilities = found.capabilities or types.ServerCapabilities()
         self.instructions = found.instructions
+        self.description = found.to_wire()
         info = (found.meta or {}).get(revisions.SERVER_INFO) or found.extra.get("serverInfo")
         with suppress(ValueError):
             self.server_info = read_tolerantly(types.Implementation, info)
@@ -133,6 +136,10 @@ class Session:
 
     def _build(self, method: str, params: Json, extension: str | None) -> Request:
         meta = self._meta
+        if self.options.relay is not None and "_meta" in params:
+            if extension is None:
+                return Request(next(self.ids), method, params)
+            meta = meta and meta | meta_of(params)  # A relay speaks for a caller of its own.
         if extension is not None and meta:
             declared = meta[revisions.CLIENT_CAPABILITIES]
             extensions = {extension: {}} | declared.get("extensions", {})
@@ -151,9 +158,16 @@ class Session:
         return Request(next(self.ids), method, {**params, "_meta": meta} if meta else params)
 
     async def listen(
-        self, wanted: types.SubscriptionFilter, on_agreed: OnAgreed, on_event: OnEvent
+        self,
+        wanted: types.SubscriptionFilter,
+        on_agreed: OnAgreed,
+        on_event: OnEvent,
+        verbatim: Callable[[Notification], None] | None = None,
     ) -> None:
-        """Deliver events until the server ends the subscription; raise if it breaks."""
+        """Deliver events until the server ends the subscription; raise if it breaks.
+
+        If there is a ``verbatim``, it gets the notifications themselves instead.
+        """
 
         async def on_related(notification: Notification) -> None:
             self._drop_stale_tools(notification)
@@ -162,6 +176,8 @@ class Session:
                 on_agreed(agreed.notifications)
             elif notification.method == methods.CANCELLED:
                 ended_by_server.cancel()
+            elif verbatim is not None:
+                verbatim(notification)
             elif event := read_event(notification, wanted):
                 if follows_a_gap(notification):
                     on_event(types.EventsMissed())
@@ -175,14 +191,14 @@ class Session:
             try:
                 await self.own_request(methods.LISTEN, {"notifications": wanted.to_wire()}, send)
             except RemoteError as error:
-                if error.code != METHOD_NOT_FOUND or self._offered(wanted).to_wire():
+                if error.code != METHOD_NOT_FOUND or self.offered(wanted).to_wire():
                     raise
                 # It has nothing to report, which is no error in the older revisions either.
                 on_agreed(types.SubscriptionFilter())
                 await self.transport.ended.wait()
                 raise self.transport.error(sent=True) from None
 
-    def _offered(self, wanted: types.SubscriptionFilter) -> types.SubscriptionFilter:
+    def offered(self, wanted: types.SubscriptionFilter) -> types.SubscriptionFilter:
         """Return the part of ``wanted`` that the server's capabilities cover."""
         offered = types.SubscriptionFilter()
         if self.capabilities.resources and self.capabilities.resources.subscribe:

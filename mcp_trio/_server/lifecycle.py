@@ -108,6 +108,8 @@ async def stream_changes(
 ) -> Json:
     """Acknowledge a ``subscriptions/listen``, send its changes, and return its result."""
     agreed = {kind: value for kind, value in accepted.to_wire().items() if value}
+    for join in call.on_listen:
+        join(changes, agreed)
     tag = {"_meta": {revisions.SUBSCRIPTION_ID: call.id}}
     call.on_drain = changes.close
     with (
