@@ -1,6 +1,5 @@
 """``--save``: puts content in files, exactly."""
 
-import base64
 import itertools
 import os
 import re
@@ -13,9 +12,8 @@ from urllib.parse import unquote
 import attrs
 import click
 
-import mcp_trio
-
 from .. import types
+from ..types._content import bytes_of
 from .files import reason
 from .output import is_terminal, write
 
@@ -36,7 +34,7 @@ class Destination:
 
     def save(self, block: types.Model) -> str | None:
         """Return a line that says where it went."""
-        data = _bytes_of(block)
+        data = bytes_of(block)
         if self.path is None:
             write(data)
             return None
@@ -68,17 +66,6 @@ def _numbered(path: Path) -> Iterator[Path]:
     yield path
     for number in itertools.count(2):
         yield path.with_stem(f"{path.stem}-{number}")
-
-
-def _bytes_of(block: types.Model) -> bytes:
-    if isinstance(block, types.TextContent | types.TextResourceContents):
-        return block.text.encode(errors="backslashreplace")
-    wire = block.to_wire()
-    encoded = "".join(str(wire.get("blob", wire.get("data"))).split()).rstrip("=")
-    try:
-        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), "-_", validate=True)
-    except ValueError:
-        raise mcp_trio.ProtocolError("the server's binary content is not base64") from None
 
 
 def _name_for(block: types.Model) -> str:

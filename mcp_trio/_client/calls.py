@@ -266,7 +266,9 @@ class Caller:
                 page = complete(methods.Page, await self.request(method, params), method)
             except RemoteError as error:
                 assert self.supervisor.session is not None
-                declared = getattr(self.supervisor.session.capabilities, method.partition("/")[0])
+                declared = getattr(
+                    self.supervisor.session.capabilities, method.partition("/")[0], True
+                )
                 if error.code == METHOD_NOT_FOUND and (not declared or key == "resourceTemplates"):
                     return Listing([], None)
                 raise

@@ -7,7 +7,9 @@ import attrs
 import trio
 
 from .. import types
-from .._errors import ConnectionLostError, check_callback, check_type
+from .._errors import ConnectionLostError, ProtocolError, check_callback, check_type
+from .._extensions import skills
+from .._extensions.skills import verifying
 from .._extensions.tasks.client import TaskClient
 from .._extensions.tasks.handle import Task
 from .._scopes.blocks import async_block
@@ -226,6 +228,41 @@ class Client:
             params["context"] = {"arguments": _all_text(context)}
         reply = await self._caller.request("completion/complete", params)
         return complete(methods.CompleteResult, reply, "completion/complete").completion
+
+    async def list_skills(self) -> list[types.Skill]:
+        """Return the skills of every page, without fetching their files."""
+        if skills.EXTENSION not in (self.server_capabilities.extensions or {}):
+            await trio.lowlevel.checkpoint()
+            return []
+        return (await self._caller.list_all(types.Skill)).items
+
+    async def get_skill(self, uri: str) -> types.Skill:
+        """Return the current entry of the skill with this ``SKILL.md``, whether listed or not.
+
+        Raises:
+            ProtocolError: The server does not declare the skills extension.
+        """
+        if skills.EXTENSION not in (self.server_capabilities.extensions or {}):
+            raise ProtocolError(f"the server does not declare {skills.EXTENSION}")
+        reply = await self._caller.request("skills/get", {"uri": uri})
+        if (skill := complete(methods.GetSkillResult, reply, "skills/get").skill).uri != uri:
+            raise ProtocolError("the reply to skills/get describes another skill")
+        return skill
+
+    async def read_skill(self, skill: types.Skill, path: str = "SKILL.md") -> bytes:
+        """Fetch one file of a skill, and return it if it is what the skill's entry describes.
+
+        Args:
+            skill: An entry from this client's `list_skills` or `get_skill`.
+            path: The file, relative to the skill's folder.
+
+        Raises:
+            ProtocolError: The entry lacks the file, or its size, digest or front matter differ.
+            ValueError: ``path`` leads out of the skill.
+        """
+        check_type("skill", skill, types.Skill, "an entry from list_skills or get_skill")
+        uri, entry = verifying.locate(skill, path)
+        return verifying.verify(skill, uri, entry, await self.read_resource(uri))
 
     async def ping(self) -> None:
         """Return once the server has answered a request that does nothing."""

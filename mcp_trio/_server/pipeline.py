@@ -56,7 +56,7 @@ class Pipeline:
 
     async def _below_middleware(self, request: Request) -> Json:
         result = await self._admit(request)
-        if (facts := methods.facts(request.method)).listing or facts.opens:
+        if (facts := methods.facts(request.method)).read_only or facts.opens:
             # These are built from shared parts, which a change for one caller must not reach.
             result = codec.decode(codec.encode(result))
         return result

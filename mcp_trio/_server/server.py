@@ -1,10 +1,12 @@
 """The object on which authors declare what their server offers."""
 
 import inspect
+import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial, wraps
+from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 import attrs
@@ -12,8 +14,9 @@ import trio
 
 from .. import types
 from .._errors import check_type
+from .._extensions import skills
 from .._rpc.identity import scope_names
-from .._rpc.limits import CacheHint, Limits
+from .._rpc.limits import CacheHint, Limits, cache_fields
 from .._rpc.pipeline import Middleware, check_middleware
 from .._rpc.running import RunningServer, run_server
 from .._schema.dumping import checked_wire, to_json
@@ -144,6 +147,8 @@ class Server(InProcess):
         self._mask_errors = mask_errors
         self._lenient = lenient
         self._running: set[RunningServer] = set()
+        self._cache = cache
+        self._skills: Any = None
         self._router = Router()
         self._registry = Registry(self._announce, page_size, cache)
         self._registry.add_routes(self._router)
@@ -317,6 +322,28 @@ class Server(InProcess):
             return handler
 
         return register
+
+    def add_skills(self, folder: str | os.PathLike[str]) -> None:
+        """Offer each skill in a folder or below it. Their files are read now, and kept in memory.
+
+        Hidden files, and links that lead out of the folder, are left out.
+
+        Raises:
+            ValueError: There is no skill, or one is invalid, too large or offered already.
+            OSError: A file cannot be read.
+        """
+        from .._extensions.skills.folder import read_folder
+        from .._extensions.skills.serving import SkillCatalog
+
+        snapshot = read_folder(Path(folder))
+        if taken := [uri for uri in snapshot.files if self._registry.resources.get(uri)]:
+            raise ValueError(f"there is a resource {taken[0]!r} already")
+        if self._skills is None:
+            self._skills = SkillCatalog(cache_fields(self._cache))
+            self._router.add(self._skills.handlers())
+            self._router.declare_extension(skills.EXTENSION, {"directoryRead": True})
+        for uri, options, read in self._skills.add(snapshot):
+            self.resource(uri, cache=self._cache, **options)(read)
 
     def method(self, name: str) -> Callable[[_F], _F]:
         """Offer a function as a custom method, such as ``"acme/reindex"``.

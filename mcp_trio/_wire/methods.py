@@ -71,6 +71,9 @@ METHODS = {
     "prompts/get": Method(may_ask=True, named_by="name"),
     "resources/read": Method(read_only=True, may_ask=True, cacheable=True, named_by="uri"),
     "completion/complete": Method(read_only=True),
+    "skills/list": _list_of("skills", types.Skill, "uri"),
+    "skills/get": Method(read_only=True, cacheable=True),
+    "resources/directory/read": Method(read_only=True),
     "tasks/get": Method(read_only=True, named_by="taskId"),
     "tasks/update": Method(read_only=True, named_by="taskId"),
     "tasks/cancel": Method(read_only=True, urgent=True, named_by="taskId"),
@@ -232,6 +235,13 @@ class CompleteResult(Result):
     """The result of ``completion/complete``."""
 
     completion: types.Completion
+
+
+@model
+class GetSkillResult(Result):
+    """The result of ``skills/get``."""
+
+    skill: types.Skill
 
 
 @model

@@ -66,6 +66,7 @@ from ._peers import (
     ResourcesCapability,
     ServerCapabilities,
 )
+from ._skills import Skill, SkillResource
 from ._tasks import TaskStatus
 
 __all__ = [
@@ -115,6 +116,8 @@ __all__ = [
     "SamplingContent",
     "SamplingMessage",
     "ServerCapabilities",
+    "Skill",
+    "SkillResource",
     "SubscriptionFilter",
     "TaskStatus",
     "TextContent",

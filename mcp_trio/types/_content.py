@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterable
 from typing import Literal, Self
 
+from .._errors import ProtocolError
 from ._model import Model, model
 
 Role = Literal["user", "assistant"]
@@ -142,3 +143,15 @@ ContentBlock = (
 
 def text_of(blocks: Iterable[Model]) -> str:
     return "\n".join(block.text for block in blocks if isinstance(block, TextContent))
+
+
+def bytes_of(block: Model) -> bytes:
+    """Return the bytes of text or of base64, however that is padded. Raises `ProtocolError`."""
+    if isinstance(block, TextContent | TextResourceContents):
+        return block.text.encode(errors="backslashreplace")
+    wire = block.to_wire()
+    encoded = "".join(str(wire.get("blob", wire.get("data"))).split()).rstrip("=")
+    try:
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), "-_", validate=True)
+    except ValueError:
+        raise ProtocolError("the server's binary content is not base64") from None

@@ -1,0 +1,7 @@
+"""The skills extension: folders of instructions, served as resources with a manifest of digests."""
+
+EXTENSION = "io.modelcontextprotocol/skills"
+MANIFEST = "SKILL.md"
+#: What the specification requires every host to take, for one skill.
+MAX_FILES = 512
+MAX_SIZE = 16 * 1024 * 1024
