@@ -34,17 +34,18 @@ class Cleanups:
     @async_block
     async def around_connection(self) -> AsyncIterator[None]:
         """Allow jobs for the length of the block, which holds the connection."""
-        try:
-            async with open_scope() as self._nursery:
+        async with open_scope() as nursery:
+            self._nursery = nursery
+            try:
                 with self._connection:
                     yield
-        finally:
-            self._nursery = None
+            finally:
+                self._nursery = None
 
     @trio.lowlevel.enable_ki_protection
     def start(self, job: Callable[[], Awaitable[None]], on_close: Callable[[], None]) -> bool:
         """Run a job, which must not raise. Return false if the client has ended already."""
-        if self._nursery is None or self._nursery.cancel_scope.cancel_called:
+        if self._nursery is None:
             return False
         scope = trio.CancelScope(shield=True, deadline=self._deadline)
         self._nursery.start_soon(self._run, job, scope)
