@@ -12,6 +12,7 @@ COMMANDS = {
     "info": "commands.info",
     "tools": "commands.tools",
     "call": "commands.call",
+    "task": "commands.task",
     "resources": "commands.resources",
     "read": "commands.resources",
     "prompts": "commands.prompts",

@@ -12,7 +12,7 @@ from ..arguments import HELP, RawArguments
 from ..connection import ConnectingCommand, Connection
 from ..content import as_text, offer_to_save, save, show
 from ..lookup import find, listed
-from ..output import complain, is_terminal, json_option, say_json
+from ..output import complain, is_terminal, json_option, say, say_json
 from ..saving import Destination, check_one_output, save_option
 from ..schema import Schema
 from ..status import Status
@@ -21,27 +21,56 @@ from ..status import Status
 @click.command(cls=ConnectingCommand, help=f"Call a tool and print its result.\n\n{HELP}")
 @click.argument("tool")
 @click.argument("arguments", nargs=-1, metavar="[ARGUMENT]...")
+@click.option("--detach", is_flag=True, help="Start it as a task, and print the id for `task`.")
 @json_option
 @save_option
 def call(
     connection: Connection,
     tool: str,
     arguments: tuple[str, ...],
+    detach: bool,
     as_json: bool,
     destination: Destination | None,
 ) -> None:
     check_one_output(destination, as_json)
+    if detach and destination is not None:
+        raise click.UsageError("--save goes with `task wait`, not with --detach.")
     words = RawArguments.parse(arguments)
 
-    async def look_up_and_call(client: mcp_trio.Client) -> CallToolResult:
+    async def look_up_and_call(client: mcp_trio.Client) -> CallToolResult | str:
         if not connection.server.allows(tool):  # it is not listed; the client says why
             return await client.call_tool(tool)
         schema = Schema.of(find(tool, await listed(client.list_tools), "tool").input_schema)
+        if detach:
+            task = await client.start_task(tool, words.typed_by(schema))
+            return await task.result() if task.id is None else task.id
         return await client.call_tool(
             tool, words.typed_by(schema), on_progress=connection.activity.on_progress
         )
 
-    result = connection.use(look_up_and_call, tool)
+    outcome = connection.use(look_up_and_call, tool)
+    if isinstance(outcome, str):
+        return _print_task_id(outcome, as_json, connection)
+    if detach:
+        complain("the server made no task; it ran the tool at once, and this is the result")
+    return print_result(outcome, as_json, destination)
+
+
+def _print_task_id(task_id: str, as_json: bool, connection: Connection) -> None:
+    if as_json:
+        say_json({"taskId": task_id})
+    else:
+        say(task_id)
+    is_in_shell = click.get_current_context().obj is not None
+    if isinstance(connection.server.target, mcp_trio.Stdio) and not is_in_shell:
+        complain(
+            "the server was a child process and has ended, and most likely its task with it;"
+            " use --url, or `mcp-trio shell`"
+        )
+
+
+def print_result(result: CallToolResult, as_json: bool, destination: Destination | None) -> None:
+    """Exit with a failure if the tool has failed."""
     if result.is_error:
         if as_json:
             say_json(result.to_wire())

@@ -1,0 +1,190 @@
+"""The client against a server whose every answer about a task is scripted."""
+
+import pytest
+import trio
+
+import mcp_trio
+from mcp_trio import ProtocolError, RemoteError, open_client
+
+from .jobs import DECLARED, TASKS, Jobs, accept
+
+WORKING = {"taskId": "t", "status": "working"}
+DONE = {"status": "completed", "result": {"content": [{"type": "text", "text": "done"}]}}
+ASKING = {
+    "status": "input_required",
+    "inputRequests": {
+        "q": {
+            "method": "elicitation/create",
+            "params": {"message": "?", "requestedSchema": {"type": "object", "properties": {}}},
+        }
+    },
+}
+
+
+class Script:
+    """Each poll gets the next status, or raises it. The last one repeats."""
+
+    def __init__(self, *statuses, created=WORKING, **tool):
+        self.log = []
+        self._statuses, self._created = list(statuses), created
+        self.server = mcp_trio.Server("script", middleware=[self._serve], extensions={TASKS: {}})
+        self.server.tool(name="job", **tool)(lambda: None)
+
+    async def _serve(self, request, call_next):
+        self.log.append((request.method, trio.current_time()))
+        if request.method == "tools/call":
+            return {"resultType": "task", **self._created}
+        if request.method == "tasks/get":
+            status = self._statuses.pop(0) if self._statuses[1:] else self._statuses[0]
+            if isinstance(status, Exception):
+                raise status
+            return WORKING | status
+        return {} if request.method.startswith("tasks/") else await call_next(request)
+
+    def times(self, method):
+        return [time for name, time in self.log if name == method]
+
+    async def call(self, on_progress=None, **options):
+        async with open_client(self.server, capabilities=DECLARED, **options) as client:
+            return await client.call_tool("job", on_progress=on_progress)
+
+
+async def test_the_poll_interval_is_obeyed_as_it_changes(autojump_clock):
+    intervals = [{"pollIntervalMs": 30_000}, {"pollIntervalMs": -5}, {}]
+    script = Script(*intervals, DONE, created=WORKING | {"pollIntervalMs": 2000})
+    assert (await script.call()).text == "done"
+    assert script.times("tasks/get") == pytest.approx([2, 32, 32.01, 32.51])
+    assert script.times("tasks/cancel") == []
+
+
+async def test_a_task_that_outlasts_request_timeout_is_cancelled(autojump_clock):
+    script = Script({"pollIntervalMs": 10**400})
+    with pytest.raises(mcp_trio.RequestTimeoutError, match=r"request_timeout \(7 s\)"):
+        await script.call(request_timeout=7)
+    assert script.times("tasks/cancel") == [7]
+
+
+async def test_a_question_that_is_still_shown_is_not_asked_again(autojump_clock):
+    async def think(request):
+        await trio.sleep(100)  # The user's time does not count against the timeout.
+        return accept(request)
+
+    script = Script(ASKING, ASKING, ASKING, DONE)
+    await script.call(on_elicit=think, request_timeout=7)
+    assert len(script.times("tasks/update")) == 1
+
+
+async def test_a_callback_that_fails_cancels_the_task(autojump_clock):
+    script = Script(ASKING)
+    with pytest.raises(ZeroDivisionError):
+        await script.call(on_elicit=lambda _: 1 / 0)
+    assert len(script.times("tasks/cancel")) == 1
+
+
+async def test_each_new_message_is_one_report(autojump_clock):
+    script, reports = Script(*({"statusMessage": text} for text in "aab"), DONE), []
+    await script.call(reports.append)
+    assert [(report.progress, report.message) for report in reports] == [(1, "a"), (2, "b")]
+
+
+async def test_a_server_that_is_unavailable_is_asked_again_but_not_for_ever(autojump_clock):
+    away = RemoteError(-31503, "away")
+    assert (await Script(away, away, DONE).call()).text == "done"
+    async with open_client(Script(away).server, request_timeout=60) as client:
+        began = trio.current_time()
+        with pytest.raises(RemoteError, match="away"):
+            await client.task("t").result()
+        assert trio.current_time() - began == pytest.approx(60)
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "words"),
+    [
+        ({"status": "completed"}, ProtocolError, "gives no result"),
+        ({"status": 5}, ProtocolError, "malformed"),
+        ({"status": "failed", "error": {"code": 9, "message": "no"}}, RemoteError, "no .code 9"),
+        ({"status": "failed", "statusMessage": "fell"}, RemoteError, "fell"),
+        (
+            {"status": "cancelled", "statusMessage": "\x1b[2J"},
+            mcp_trio.TaskCancelledError,
+            "^[ -~]+$",
+        ),
+        ({"status": "input_required", "inputRequests": {"q": 5}}, ProtocolError, "malformed"),
+        (RemoteError(-32602, "gone"), RemoteError, "gone"),
+    ],
+)
+async def test_each_bad_ending_has_its_error(autojump_clock, status, error, words):
+    with pytest.raises(error, match=words):
+        await Script(status).call()
+
+
+async def test_a_task_that_has_ended_at_its_creation_is_fetched_at_once(autojump_clock):
+    script = Script(DONE, created=WORKING | {"status": "completed"})
+    assert (await script.call()).text == "done"
+    assert script.times("tasks/get") == [0]
+
+
+async def test_the_result_is_checked_against_the_output_schema(autojump_clock):
+    with pytest.raises(ProtocolError, match="no structured content"):
+        await Script(DONE, output_schema={"type": "object"}).call()
+
+
+async def test_following_survives_a_lost_connection(nursery, autojump_clock):
+    jobs, sockets = Jobs(), []
+    upstream = await jobs.serve(nursery, "tcp")
+
+    async def relay(front):
+        async def pump(source, sink):
+            async for data in source:
+                await sink.send_all(data)
+
+        with trio.CancelScope() as scope:
+            sockets.append(scope)
+            back = await trio.open_tcp_stream("127.0.0.1", upstream.port)
+            async with front, back, trio.open_nursery() as pumps:
+                pumps.start_soon(pump, back, front)
+                await pump(front, back)
+                pumps.cancel_scope.cancel()
+
+    def cut(_):
+        sockets[0].cancel()
+        jobs.released.set()
+
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, relay, listeners)
+    async with open_client(mcp_trio.Tcp(*listeners[0].socket.getsockname())) as client:
+        assert (await client.call_tool("must_hold", on_progress=cut)).text == "done"
+        assert client.statistics().reconnects == 1
+    assert jobs.runs == ["done"]
+
+
+@pytest.mark.parametrize(
+    ("support", "by_call", "by_start"),
+    [("required", True, True), ("optional", False, True), ("forbidden", False, False)],
+)
+async def test_a_tool_of_2025_is_a_task_as_its_listing_says(
+    autojump_clock, support, by_call, by_start
+):
+    async def as_in_2025(request, call_next):
+        if request.method == "tools/call" and "task" in request.params:
+            return {"task": WORKING | {"pollInterval": 3000, "ttl": None}}
+        if request.method == "tasks/get":
+            return WORKING | {"status": "failed"}  # As for a tool's own error.
+        if request.method == "tasks/result":
+            return {"content": [], "isError": True}
+        result = await call_next(request)
+        if request.method == "initialize":
+            result["capabilities"]["tasks"] = {"requests": {"tools": {"call": {}}}}
+        for tool in result.get("tools", ()):
+            tool["execution"] = {"taskSupport": support}
+        return result
+
+    async def job():
+        pass
+
+    server = mcp_trio.Server("old", middleware=[as_in_2025])
+    server.tool()(job)
+    async with open_client(server, protocol="2025-11-25") as client:
+        assert bool((await client.call_tool("job")).is_error) == by_call
+        assert trio.current_time() == 3 * by_call
+        assert ((await client.start_task("job")).id == "t") == by_start
