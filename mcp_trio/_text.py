@@ -9,7 +9,10 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 def printable(text: str) -> str:
     """Spell out every character that a terminal would act on, but for tab and newline."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    text = text.replace("\r\n", "\n")
+    # A table is ten times as quick as a call for each character, of which there may be millions.
+    found = set(_UNPRINTABLE.findall(text))
+    return text.translate({ord(each): ascii(each)[1:-1] for each in found}) if found else text
 
 
 def excerpt(text: str | bytes, length: int = 200) -> str:

@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from .._errors import HttpStatusError, ProtocolError, RemoteError
-from .._log import log
+from .._log import FloodLog, log
 from .._schema.validation import PeerSchema
 from .._scopes.deadlines import Deadline
 from .._text import excerpt
 from .._wire import headers
+from .._wire.codec import footprint, memory_budget
 from .._wire.jsonrpc import Json
 
 _LISTING_TIMEOUT = 10  # seconds; then the call goes ahead without the tool's schemas
 _MAX_UNLISTED_NAMES = 1_000
-_MAX_KNOWN = 1_000_000
 
 
 class KnownTool:
@@ -80,21 +80,29 @@ UNLISTED = KnownTool({"name": ""}, set(), uses_headers=False)
 class ToolIndex:
     """The tools that one connection has listed."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_message_size: int = 0) -> None:
         self.known: dict[str, KnownTool] = {}
+        self._size = 0
+        self._max_size = memory_budget(max_message_size)
+        self._log = FloodLog()
         self._unlisted = 0
         self._warned: set[str] = set()
         self._listing = trio.Lock()
 
     def invalidate(self) -> None:
         self.known = {}
+        self._size = 0
         self._unlisted = 0
 
     def note_page(self, params: Json, page: Json, *, uses_headers: bool) -> set[str]:
         """Remember the tools of one page, and return the names of those that cannot be used."""
-        whole = params.get("cursor") is None and page.get("nextCursor") is None
-        if whole or len(self.known) > _MAX_KNOWN:
+        first = params.get("cursor") is None
+        whole = first and page.get("nextCursor") is None
+        # It forgets between two listings if it can, so that none loses its earlier pages.
+        if whole or self._size > self._max_size * (1 if first else 2):
             self.invalidate()
+        if not whole:  # A list of one page replaces the last, and is bounded as any message is.
+            self._size += footprint(page)
         unusable = set()
         # Backwards, since the first of two tools with one name is the one that is listed.
         for tool in reversed(tools) if type(tools := page.get("tools")) is list else ():
@@ -102,7 +110,7 @@ class ToolIndex:
                 try:
                     self.known[name] = KnownTool(tool, self._warned, uses_headers=uses_headers)
                 except ValueError as error:
-                    log.warning("left out the tool %s: %s", excerpt(name), error)
+                    self._log.warning("left out the tool %s: %s", excerpt(name), error)
                     unusable.add(name)
         return unusable
 

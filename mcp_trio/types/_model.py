@@ -235,10 +235,23 @@ def _structure_union(union: Any, converter: cattrs.Converter) -> _Hook:
     if len(options) == 1:
         only = converter.get_structure_hook(options[0])
         return lambda value, _: only(value, options[0])
-    choices = [(_recognizer(o), converter.get_structure_hook(o), o) for o in options]
+    # Content blocks are told apart by one look-up, since a message may hold a hundred thousand.
+    by_type = {
+        tag[1]: converter.get_structure_hook(option)
+        for option in options
+        if (tag := _tag_of(option)) and tag[0] == "type"
+    }
+    others = [
+        (_recognizer(option), converter.get_structure_hook(option), option)
+        for option in options
+        if (_tag_of(option) or ("",))[0] != "type"
+    ]
 
     def structure(value: Any, _: Any) -> Any:
-        for recognizes, hook, option in choices:
+        kind = value.get("type") if isinstance(value, dict) else None
+        if type(kind) is str and kind in by_type:
+            return by_type[kind](value, None)
+        for recognizes, hook, option in others:
             if recognizes(value):
                 return hook(value, option)
         raise _MisfitError("has none of the allowed shapes")
@@ -246,16 +259,23 @@ def _structure_union(union: Any, converter: cattrs.Converter) -> _Hook:
     return structure
 
 
+def _tag_of(hint: Any) -> tuple[str, Any] | None:
+    """Return the name and value of the field that a model always has the same, if there is one."""
+    for key, field in _fields(hint).items() if _is_model(hint) else ():
+        if typing.get_args(field.type) == (field.default,):
+            return key, field.default
+    return None
+
+
 def _recognizer(hint: Any) -> Callable[[Any], bool]:
     """Tell a member of a union by its tag, or else by its required fields."""
     if not _is_model(hint):
-        return lambda value: type(value) is (typing.get_origin(hint) or hint)
-    for key, field in _fields(hint).items():
-        if typing.get_args(field.type) == (field.default,):
-            tag_key, tag = key, field.default
-            return lambda value: isinstance(value, dict) and value.get(tag_key) == tag
+        cls = typing.get_origin(hint) or hint
+        return lambda value: type(value) is cls
+    if tag := _tag_of(hint):
+        return lambda value: isinstance(value, dict) and value.get(tag[0]) == tag[1]
     required = _required(hint)
-    return lambda value: isinstance(value, dict) and all(value.get(k) is not None for k in required)
+    return lambda value: isinstance(value, dict) and None not in map(value.get, required)
 
 
 def _structure_list(hint: Any, converter: cattrs.Converter) -> _Hook:
