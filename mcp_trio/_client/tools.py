@@ -1,6 +1,7 @@
 """What a client must know of a server's tools in order to call them."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 
 import trio
 
@@ -15,6 +16,9 @@ from .._wire.jsonrpc import Json
 
 _LISTING_TIMEOUT = 10  # seconds; then the call goes ahead without the tool's schemas
 _MAX_UNLISTED_NAMES = 1_000
+
+#: The task whose listing this code is part of. A callback may run in another task, or thread.
+_lister: ContextVar[trio.lowlevel.Task | None] = ContextVar("mcp_trio_lister", default=None)
 
 
 class KnownTool:
@@ -119,16 +123,19 @@ class ToolIndex:
     ) -> KnownTool:
         """List the tools, once for all callers, unless that has just been done."""
         with Deadline(_LISTING_TIMEOUT):
-            if self._listing.statistics().owner is trio.lowlevel.current_task():
+            if (owner := self._listing.statistics().owner) and owner is _lister.get():
                 return UNLISTED  # a callback of the listing itself is calling a tool
             async with self._listing:
                 if self.known.get(name, stale) is stale:
+                    token = _lister.set(trio.lowlevel.current_task())
                     try:
                         await list_tools()
                     except (RemoteError, ProtocolError) as error:
                         log.info("calling a tool without its schemas: %s", error)
                         if isinstance(error, HttpStatusError) and error.status >= 429:
                             return UNLISTED  # a passing trouble: the next call asks again
+                    finally:
+                        _lister.reset(token)
         if name not in self.known and self._unlisted < _MAX_UNLISTED_NAMES:
             self._unlisted += 1
             self.known[name] = UNLISTED

@@ -281,3 +281,14 @@ async def test_many_tasks_call_at_once():
             *(client.call_tool("add", {"a": n, "b": n}) for n in range(50))
         )
     assert [int(result.text) for result in results] == list(range(0, 100, 2))
+
+
+@on_asyncio
+async def test_a_callback_of_the_listing_may_call_a_tool():
+    async def middleware(request, call_next):
+        if request.method == "tools/list":
+            await client.call_tool("add", {"a": 0, "b": 0})
+        return await call_next(request)
+
+    async with aio.open_client(Notes(), middleware=[middleware]) as client, asyncio.timeout(9):
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).text == "3"
