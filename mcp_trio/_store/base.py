@@ -42,6 +42,8 @@ class StoreConnection(abc.ABC):
     replica_timeout: float | None = None
     #: When the store last came within reach, on Trio's clock.
     connected_at = 0.0
+    #: Whether it had been out of reach before that, and so may have lost what it held.
+    was_away = False
 
     @abc.abstractmethod
     async def get(self, key: str) -> bytes | None:

@@ -201,6 +201,7 @@ class RedisConnection(StoreConnection):
         self._commands, self.connected_at = commands, trio.current_time()
         try:
             if self._tried.is_set():
+                self.was_away = True
                 log.warning("Redis at %s is back", self._address)
                 self._receiver.on_gap()
             self._tried.set()

@@ -76,6 +76,9 @@ class TaskTable:
     async def read(self, task_id: str) -> Record | None:
         """Return a task's record. If its replica has died, it is marked as failed first."""
         if (stored := await self._store.get(_key(task_id))) is None:
+            restored_by = self._store.connected_at + (self.heartbeat or 0)
+            if self._store.was_away and trio.current_time() < restored_by:
+                raise StoreUnavailableError("it is just back, and may not have this task yet")
             return None
         record = Record.decode(stored)
         if record.ending is None and await self._has_died(record.replica):
