@@ -34,7 +34,7 @@ from ._host.status import ServerStatus
 from ._rpc.limits import CacheHint, Limits
 from ._rpc.pipeline import Handler, Middleware, Request
 from ._schema.hints import Field
-from ._server.asgi import open_asgi_app
+from ._server.asgi import asgi_app, open_asgi_app
 from ._server.context import Answer, Context
 from ._server.failures import ToolError
 from ._server.server import Server, ServerStatistics
@@ -85,6 +85,7 @@ __all__ = [
     "Unix",
     "WebSocket",
     "__version__",
+    "asgi_app",
     "find_configs",
     "load_config",
     "open_asgi_app",

@@ -17,6 +17,8 @@ COMMANDS = {
     "read": "commands.resources",
     "prompts": "commands.prompts",
     "prompt": "commands.prompts",
+    "skills": "commands.skills",
+    "skill": "commands.skills",
     "listen": "commands.listen",
     "request": "commands.request",
     "shell": "shell",

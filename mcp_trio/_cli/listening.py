@@ -50,11 +50,33 @@ class Listening:
     #: Whether the transport is HTTP or WebSocket, which can demand a bearer token.
     on_web: bool
     on_stdio: bool
+    host: str
+    #: The TCP port, if it has one.
+    port: int | None
 
-    def serve(self, server: mcp_trio.Server, **options: Any) -> int:
-        """Serve until a signal has drained the server or input ends. Return the exit status."""
-        start = partial(self.start, server, **options)
-        return _run(partial(_serve, server, start, self.url), self.address)
+    def serve(
+        self,
+        server: mcp_trio.Server,
+        *,
+        on_started: Callable[[list[trio.SocketListener]], None] | None = None,
+        until: Callable[[], Awaitable[None]] = trio.sleep_forever,
+        **options: Any,
+    ) -> int:
+        """Serve until a signal or ``until`` has drained the server, or input ends.
+
+        Returns the exit status.
+        """
+        status = _Started(on_started or self.announce)
+        start = partial(self.start, server, task_status=status, **options)
+        return run_server(partial(_serve, server, start, until), self.address)
+
+    def announce(self, listeners: list[trio.SocketListener]) -> None:
+        for listener in listeners:
+            address = listener.socket.getsockname()
+            if isinstance(address, tuple):
+                host, port, *_ = address
+                address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            click.echo(f"serving on {self.url.format(address)}", err=True)
 
 
 def take_listening(params: dict[str, Any]) -> Listening:
@@ -88,7 +110,8 @@ def take_listening(params: dict[str, Any]) -> Listening:
     else:
         start, url = mcp_trio.serve_stdio, ""
     address = f"{host}:{http or ws or tcp or 0}" if unix is None else str(Path(unix))
-    return Listening(start, url, address, on_web=on_web, on_stdio=not ways)
+    port = next((port for port in (http, ws, tcp) if port is not None), None)
+    return Listening(start, url, address, on_web=on_web, on_stdio=not ways, host=host, port=port)
 
 
 def _check_flags(*, on_web: bool, on_tcp: bool, on_unix: bool) -> None:
@@ -104,7 +127,7 @@ def _check_flags(*, on_web: bool, on_tcp: bool, on_unix: bool) -> None:
             raise click.UsageError(f"{flag} needs {needs}")
 
 
-def _run(async_fn: Callable[[], Awaitable[int]], address: str) -> int:
+def run_server(async_fn: Callable[[], Awaitable[int]], address: str) -> int:
     try:
         return trio.run(async_fn)
     except BaseExceptionGroup as group:
@@ -116,7 +139,11 @@ def _run(async_fn: Callable[[], Awaitable[int]], address: str) -> int:
     raise error  # the lifespan's, whose author wants the traceback
 
 
-async def _serve(server: mcp_trio.Server, start: Callable[..., Awaitable[None]], url: str) -> int:
+async def _serve(
+    server: mcp_trio.Server,
+    start: Callable[..., Awaitable[None]],
+    until: Callable[[], Awaitable[None]],
+) -> int:
     status = 0
 
     async def drain_on_signal(task_status: trio.TaskStatus[None]) -> None:
@@ -130,26 +157,26 @@ async def _serve(server: mcp_trio.Server, start: Callable[..., Awaitable[None]],
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a third ends even a thread that is stuck
         nursery.cancel_scope.cancel()
 
+    async def drain_when_told() -> None:
+        await until()
+        await server.drain()
+
     async with trio.open_nursery() as nursery:
         await nursery.start(drain_on_signal)
-        await start(task_status=_Announcer(url))
+        nursery.start_soon(drain_when_told)
+        await start()
         nursery.cancel_scope.cancel()
     return status
 
 
-class _Announcer:
-    """A task status that prints where the server listens."""
+@attrs.frozen
+class _Started:
+    """A task status that hands the listeners to a function."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    on_started: Callable[[list[trio.SocketListener]], None]
 
     def started(self, listeners: list[trio.SocketListener] | None = None) -> None:
-        for listener in listeners or ():
-            address = listener.socket.getsockname()
-            if isinstance(address, tuple):
-                host, port, *_ = address
-                address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            click.echo(f"serving on {self._url.format(address)}", err=True)
+        self.on_started(listeners or [])
 
 
 def _tls(certificate: str | None, key: str | None) -> ssl.SSLContext | None:

@@ -20,6 +20,13 @@ class Exchange(abc.ABC):
     headers: dict[str, str]
     #: Added to whichever response is sent.
     reply_headers: dict[str, str]
+    #: For an access log: the status once it is sent, and what the request turned out to be.
+    status: int | None = None
+    summary = ""
+
+    @abc.abstractmethod
+    def client_address(self) -> str | None:
+        """Return the IP address that the request came from, if that is known."""
 
     @abc.abstractmethod
     async def read_some(self, deadline: float) -> bytes:

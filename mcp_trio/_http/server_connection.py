@@ -82,7 +82,13 @@ class HttpConnection(Exchange):
         self._received = piece is END or self._parser.take_end()
         return piece
 
+    def client_address(self) -> str | None:
+        with suppress(OSError, *BROKEN):
+            return str(self._stream.plain.open_socket().getpeername()[0])
+        return None
+
     def _make_head(self, status: int, headers: Headers) -> bytes:
+        self.status = status
         # Nobody reads on to the end of a request that has no body.
         self._received = self._received or self._parser.take_end()
         if not self._received or self._draining.is_set():
@@ -200,6 +206,7 @@ class HttpServer:
         #: Connections that wait for a request, oldest first, and since when if they have had one.
         self._idle: dict[_WatchedConnection, float] = {}
         self._crowded_until = -math.inf
+        self._closed = False
 
     def make_room(self) -> None:
         """Close some that have long been idle, and busy ones after their next response."""
@@ -208,13 +215,18 @@ class HttpServer:
         for connection in [c for c, since in self._idle.items() if now - since > _MIN_IDLE][:64]:
             connection.close_if_quiet()
 
+    def close(self) -> None:
+        """Note that the listeners are closed, so that no quiet connection is waited for."""
+        self._closed = True
+        self.close_idle()
+
     def close_idle(self) -> None:
         for connection in self._idle:
             connection.close_if_quiet()
 
     @trio.lowlevel.enable_ki_protection
     async def serve(self, stream: Connection) -> None:
-        if self._draining.is_set() and stream.plain.is_quiet():
+        if self._closed and stream.plain.is_quiet():
             return
         connection = _WatchedConnection(stream, self._draining)
         async with open_scope() as nursery:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 import trio
 
@@ -21,6 +22,25 @@ _MAX_SILENCE = 86_400  # the kernel takes little more, and a limit may be infini
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
+#: Listening sockets that a parent shares with us and our siblings, until they are used.
+_inherited: list[socket.socket] = []
+_shared: WeakSet[trio.SocketListener] = WeakSet()
+
+
+def inherit_listeners(fds: list[int]) -> None:
+    """Have the next `listen_tcp` use these sockets, in place of binding any."""
+    for fd in fds:
+        os.set_inheritable(fd, False)
+        _inherited.append(socket.socket(fileno=fd))
+
+
+def _take_inherited() -> list[trio.SocketListener]:
+    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(sock)) for sock in _inherited]
+    _inherited.clear()
+    _shared.update(listeners)
+    return listeners
+
+
 def _naming(address: str, error: Exception) -> OSError:
     code = getattr(error, "errno", None) or errno.EINVAL
     return OSError(code, getattr(error, "strerror", None) or str(error), address)
@@ -28,8 +48,9 @@ def _naming(address: str, error: Exception) -> OSError:
 
 def close_listeners(listeners: list[trio.SocketListener]) -> None:
     for listener in listeners:
-        with suppress(OSError):  # or a copy, such as a forked process holds, would listen on
-            listener.socket.shutdown(socket.SHUT_RD)
+        if listener not in _shared:
+            with suppress(OSError):  # or a copy, such as a forked process holds, would listen on
+                listener.socket.shutdown(socket.SHUT_RD)
         listener.socket.close()
 
 
@@ -39,7 +60,7 @@ async def listen_tcp(host: str, port: int) -> AsyncIterator[list[trio.SocketList
     """Raises OSError, whose ``filename`` is the address."""
     try:
         with resolving():
-            listeners = await trio.open_tcp_listeners(port, host=host)
+            listeners = _take_inherited() or await trio.open_tcp_listeners(port, host=host)
     except (OSError, UnicodeError) as error:
         raise _naming(f"{host}:{port}", error) from None
     try:
@@ -110,6 +131,8 @@ async def accept_forever(
         except trio.ClosedResourceError:
             return
         except OSError as error:
+            if error.errno == errno.EINVAL and listener in _shared:
+                return  # the parent has shut it down for all of us
             if error.errno not in _OUT_OF_RESOURCES:
                 raise
             reason = error_text(error.errno)

@@ -66,6 +66,8 @@ class ServerConnection:
     #: Where a message that belongs to no request can go, while there is such a place.
     stream: Responder | None = None
     is_closed = False
+    #: Whether it serves a client of the handshake era one POST at a time, keeping nothing.
+    sessionless = False
     #: Each is called when `stream` has opened, and when the connection has closed.
     watchers: tuple[Callable[[], None], ...] = ()
     #: Seconds for which an HTTP session outlives a client that seems to have died, if it holds
@@ -138,6 +140,14 @@ class ServerConnection:
         for message in messages:
             self.receive(message, batch, identity, headers)
         return None
+
+    def go_sessionless(self, revision: str | None) -> None:
+        """Serve a handshake, or with a ``revision`` a request that follows one made elsewhere."""
+        self.sessionless = True
+        if revision is not None:
+            self.revision = revision
+            self.session = Session(Peer(revision, None, {}, "info"), self._running.kept)
+            self.session.drain()
 
     def begin_session(self, peer: Peer, size: int) -> None:
         """``size`` is that of the request whose parts ``peer`` keeps. Raises `RemoteError`."""

@@ -156,6 +156,10 @@ class RunningServer:
         if self._idle:
             self._idle.unpark_all()
 
+    async def wait_for_handlers(self) -> None:
+        while self.handlers.used:
+            await self._idle.park()
+
     async def wait_idle(self) -> None:
         while self.connections or self.handlers.used:
             await self._idle.park()

@@ -1,14 +1,17 @@
 """A server as an ASGI application."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 import trio
 
+from .._log import log
 from .._rpc.identity import ProtectedResource
 from .._rpc.running import RunningServer
 from .._scopes.blocks import async_block
 from .._scopes.nurseries import open_scope
-from .._transports.server.asgi import AsgiApp, AsgiEndpoint
+from .._transports.server.asgi import AsgiApp, AsgiEndpoint, AsgiEvent, AsgiReceive, AsgiSend
 from .._transports.server.endpoint import Endpoint
 from .._transports.server.guard import Guard
 from .server import Server
@@ -24,6 +27,8 @@ async def open_asgi_app(
     allowed_hosts: Iterable[str] = (),
     allowed_origins: Iterable[str] = (),
     auth: ProtectedResource | None = None,
+    stateless: bool = False,
+    health: str | None = None,
 ) -> AsyncIterator[AsgiApp]:
     """Yield an ASGI application that serves Streamable HTTP for as long as the block lasts.
 
@@ -42,7 +47,10 @@ async def open_asgi_app(
     @trio.lowlevel.enable_ki_protection
     async def hold(task_status: trio.TaskStatus[tuple[RunningServer, AsgiEndpoint]]) -> None:
         async with server._run(local=False) as running:
-            app = AsgiEndpoint(running, Endpoint(server._pipeline, running, guard, path))
+            endpoint = Endpoint(
+                server._pipeline, running, guard, path, stateless=stateless, health=health
+            )
+            app = AsgiEndpoint(running, endpoint)
             try:
                 task_status.started((running, app))
                 await running.draining.wait()
@@ -61,3 +69,72 @@ async def open_asgi_app(
             await running.ended.wait()
         finally:
             app.close()
+
+
+def asgi_app(
+    server: Server,
+    *,
+    path: str = "/mcp",
+    allowed_hosts: Iterable[str] = (),
+    allowed_origins: Iterable[str] = (),
+    auth: ProtectedResource | None = None,
+    stateless: bool = False,
+    health: str | None = None,
+) -> AsgiApp:
+    """Return an ASGI application for a module's top level. It opens nothing until it is started.
+
+    The web server, which must run on Trio, starts and stops it through ASGI's lifespan events.
+    Between those it is the application of `open_asgi_app`, whose arguments these are.
+
+    Raises:
+        ValueError: A host or an origin is malformed.
+    """
+    hosts, origins = (
+        x if isinstance(x, str) else list(x) for x in (allowed_hosts, allowed_origins)
+    )
+    Guard(hosts, origins, auth)  # so that a mistake shows where it was made
+    return _SelfStartingApp(
+        partial(
+            open_asgi_app,
+            server,
+            path=path,
+            allowed_hosts=hosts,
+            allowed_origins=origins,
+            auth=auth,
+            stateless=stateless,
+            health=health,
+        )
+    )
+
+
+class _SelfStartingApp:
+    """An ASGI application that holds the block of `open_asgi_app` in its lifespan's task."""
+
+    def __init__(self, open_app: Callable[[], AbstractAsyncContextManager[AsgiApp]]) -> None:
+        self._open_app = open_app
+        self._app: AsgiApp | None = None
+
+    async def __call__(self, scope: AsgiEvent, receive: AsgiReceive, send: AsgiSend) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+        elif self._app is not None:
+            await self._app(scope, receive, send)
+        else:
+            raise RuntimeError(
+                "this application is not started: the web server must send it lifespan events."
+                " To mount it in another application, use open_asgi_app in that one's lifespan"
+            )
+
+    async def _live(self, receive: AsgiReceive, send: AsgiSend) -> None:
+        phase = (await receive())["type"]
+        if not trio.lowlevel.in_trio_run():
+            problem = "mcp-trio needs a web server on Trio, such as: hypercorn -k trio module:app"
+            return await send({"type": f"{phase}.failed", "message": problem})
+        try:
+            async with self._open_app() as self._app:
+                await send({"type": f"{phase}.complete"})
+                phase = (await receive())["type"]
+        except Exception as error:  # or the web server would take it that we have no lifespan
+            log.exception("the server's lifespan failed")
+            return await send({"type": f"{phase}.failed", "message": repr(error)})
+        return await send({"type": f"{phase}.complete"})

@@ -16,7 +16,7 @@ from .._errors import RemoteError
 from .._rpc.call import invalid_params
 from .._rpc.connection import ServerCall
 from .._rpc.identity import principal
-from .._wire import codec, methods
+from .._wire import codec, methods, revisions
 from .._wire.jsonrpc import MISSING_CAPABILITY, Json
 
 _STATE_FORMAT = "v1"
@@ -65,6 +65,9 @@ class Questions:
         if (answer := self._call.answers.get(key)) is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
             return answer
+        if self._call.connection.sessionless:
+            problem = f"a stateless server can ask only a client of revision {revisions.STATELESS}"
+            raise RemoteError(MISSING_CAPABILITY, problem, {"requiredCapabilities": needs})
         require(self._call.peer.capabilities, needs)
         self._open[key] = {"method": method, "params": params}
         self.unwinding.cancel()
@@ -95,12 +98,14 @@ def require(declared: Json, needs: Json) -> None:
             )
 
 
-@attrs.frozen
+@attrs.define
 class StateSigner:
     """The key that signs ``requestState``, so that a client can carry it but not change it."""
 
     server_name: str
     key: bytes = attrs.field(repr=False)
+    #: Whether the key is one that we made up, so that workers may agree on another.
+    is_random: bool = False
 
     def seal(self, call: ServerCall, inner_state: object) -> str:
         """Return a state that holds only for this caller and request, and not for long."""

@@ -124,3 +124,15 @@ def usable_capabilities(declared: Json, revision: str) -> Json:
     if not REVISIONS[revision].rich_questions:
         usable |= {name: {} for name in ("elicitation", "sampling") if name in usable}
     return usable
+
+
+def without_changes(greeting: Json) -> Json:
+    """Promise no change notifications to a client that will have no stream to get them on."""
+    capabilities = {
+        name: {
+            key: value for key, value in offer.items() if key not in ("listChanged", "subscribe")
+        }
+        for name, offer in greeting.get("capabilities", {}).items()
+        if isinstance(offer, dict)
+    }
+    return greeting | {"capabilities": capabilities}

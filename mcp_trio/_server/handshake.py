@@ -10,7 +10,13 @@ from .._rpc.session import Peer, Session
 from .._wire import methods, revisions
 from .._wire.jsonrpc import INTERNAL_ERROR, Json
 from .asking import ENVELOPE, check_may_ask
-from .downgrade import downgrade_question, downgrade_result, upgrade_answer, usable_capabilities
+from .downgrade import (
+    downgrade_question,
+    downgrade_result,
+    upgrade_answer,
+    usable_capabilities,
+    without_changes,
+)
 from .features.resources import NotFoundError
 
 MAX_ROUNDS = 100
@@ -40,7 +46,10 @@ class HandshakeEra:
                 raise RemoteError(RESOURCE_NOT_FOUND, error.message, error.data) from None
             if result.get("resultType") != "input_required":
                 if session is None and call.method == "initialize" and not call.over:
-                    call.connection.begin_session(call.peer, call.size)
+                    if call.connection.sessionless:
+                        result = without_changes(result)
+                    else:
+                        call.connection.begin_session(call.peer, call.size)
                 return downgrade_result(call.method, result, call.peer.revision)
             check_may_ask(call)
             assert session is not None

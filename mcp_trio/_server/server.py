@@ -157,11 +157,13 @@ class Server(InProcess):
         for extension, settings in (extensions or {}).items():
             check_type(f"the settings of {extension}", settings, Mapping, "a mapping, such as {}")
             self._router.declare_extension(extension, to_json(dict(settings)))
+        key = state_key or secrets.token_bytes(_MIN_KEY_SIZE)
+        self._signer = StateSigner(name, key, is_random=state_key is None)
         self._pipeline = Pipeline(
             self._router,
             self._registry,
             check_middleware(middleware),
-            StateSigner(name, state_key or secrets.token_bytes(_MIN_KEY_SIZE)),
+            self._signer,
             {revisions.SERVER_INFO: info},
         )
 

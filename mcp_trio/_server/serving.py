@@ -55,6 +55,8 @@ async def serve_http(
     allowed_hosts: Iterable[str] = (),
     allowed_origins: Iterable[str] = (),
     auth: ProtectedResource | None = None,
+    stateless: bool = False,
+    health: str | None = None,
     task_status: trio.TaskStatus[Listeners] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Serve Streamable HTTP, in every revision, until cancelled or `Server.drain`.
@@ -73,6 +75,9 @@ async def serve_http(
         allowed_origins: Web pages that may call us, beside those on loopback and our own host,
             such as ``"https://app.example.com"``. These get CORS headers too.
         auth: Demands a bearer token with each request.
+        stateless: Serve clients of the revisions before 2026 without a session, so that any
+            replica will do. They then get no questions and no change notifications.
+        health: A path, such as ``"/health"``, at which anybody gets 200, or 503 during a drain.
 
     Raises:
         OSError: The address cannot be listened on. Its ``filename`` is ``"host:port"``.
@@ -88,7 +93,9 @@ async def serve_http(
         listen_tcp(host, port) as listeners,
     ):
         http = HttpServer(
-            Endpoint(server._pipeline, running, guard, path).handle,
+            Endpoint(
+                server._pipeline, running, guard, path, stateless=stateless, health=health
+            ).handle,
             reject,
             running.draining,
             running.timers,
@@ -97,7 +104,14 @@ async def serve_http(
         )
         with running.on_drain(http.close_idle):
             await serve_listeners(
-                running, listeners, ssl_context, http.serve, task_status, http.make_room
+                running,
+                listeners,
+                ssl_context,
+                http.serve,
+                task_status,
+                http.make_room,
+                on_closed=http.close,
+                linger=health is not None,
             )
 
 

@@ -33,6 +33,8 @@ REVISIONS = {
 ALL = tuple(REVISIONS)
 #: Those that begin with ``initialize``.
 HANDSHAKE = ALL[1:]
+#: What to assume of an HTTP request that names no revision.
+BEFORE_THE_HEADER = "2025-03-26"
 
 PROTOCOL_VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"

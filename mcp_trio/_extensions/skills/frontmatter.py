@@ -27,7 +27,7 @@ for _tag, _pattern in {
     "int": "[-+]?(0|[1-9][0-9]*)",
     "float": r"[-+]?(\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?",
 }.items():
-    _Yaml12Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    _Yaml12Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None
     )
 

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 import trio
 
@@ -21,8 +22,11 @@ async def serve_listeners(
     serve: Callable[[Connection], Awaitable[None]],
     task_status: trio.TaskStatus[Listeners],
     make_room: Callable[[], object] = lambda: None,
+    *,
+    on_closed: Callable[[], object] = lambda: None,
+    linger: bool = False,
 ) -> None:
-    """Return once the service has drained."""
+    """Return once the server has drained. With ``linger``, accept until its handlers are done."""
     limits = running.limits
     if ssl_context is not None and ssl_context.protocol == ssl.PROTOCOL_TLS_CLIENT:
         raise ValueError("ssl_context is a client's; make it with ssl.Purpose.CLIENT_AUTH")
@@ -33,7 +37,8 @@ async def serve_listeners(
             plain.write_timeout = limits.write_timeout
             connection: Connection = plain
             if ssl_context is not None:
-                with trio.fail_after(limits.header_timeout), running.on_drain(plain.close):
+                closing = nullcontext() if linger else running.on_drain(plain.close)
+                with trio.fail_after(limits.header_timeout), closing:
                     connection = await start_tls(plain, ssl_context, None)
             await serve(connection)
         except (*BROKEN, trio.TooSlowError) as error:
@@ -62,5 +67,8 @@ async def serve_listeners(
         running.nursery.start_soon(accept, listener)
     task_status.started(listeners)
     await running.draining.wait()
+    if linger:
+        await running.wait_for_handlers()
     close_listeners(listeners)
+    on_closed()
     await running.wait_idle()

@@ -14,9 +14,9 @@ from ..._wire.jsonrpc import UNAVAILABLE
 from .endpoint import Endpoint
 from .rejections import RETRY_SOON, Rejection, reject
 
-_Event = MutableMapping[str, Any]
-_Receive = Callable[[], Awaitable[_Event]]
-_Send = Callable[[_Event], Awaitable[None]]
+AsgiEvent = MutableMapping[str, Any]
+AsgiReceive = Callable[[], Awaitable[AsgiEvent]]
+AsgiSend = Callable[[AsgiEvent], Awaitable[None]]
 #: Web servers and frameworks each have their own types for events, and only `Any` fits them all.
 AsgiApp = Callable[
     [Any, Callable[[], Awaitable[Any]], Callable[[Any], Awaitable[None]]], Awaitable[None]
@@ -26,19 +26,20 @@ AsgiApp = Callable[
 class _AsgiExchange(Exchange):
     """An `Exchange` on ASGI's ``receive`` and ``send``."""
 
-    def __init__(self, scope: _Event, send: _Send, write_timeout: float) -> None:
+    def __init__(self, scope: AsgiEvent, send: AsgiSend, write_timeout: float) -> None:
         self.method, self.path = scope["method"], scope["path"]
         self.root_path = scope.get("root_path", "").rstrip("/")
         self.headers, self.reply_headers = headers_of(scope["headers"]), {}
         self.lifetime = trio.CancelScope()
         self.begun = False
         self._finishing = False
+        self._client = scope.get("client")
         self._send = send
         self._write_timeout = write_timeout
         self._pieces, self._body = trio.open_memory_channel[bytes](1)
 
     @trio.lowlevel.enable_ki_protection
-    async def watch(self, receive: _Receive) -> None:
+    async def watch(self, receive: AsgiReceive) -> None:
         """The web server does not cancel us when the client leaves; it only says so."""
         while (event := await receive())["type"] == "http.request":
             if piece := event.get("body"):
@@ -50,6 +51,9 @@ class _AsgiExchange(Exchange):
         if not self._finishing:
             self.lifetime.cancel()
 
+    def client_address(self) -> str | None:
+        return str(self._client[0]) if self._client else None
+
     async def read_some(self, deadline: float) -> bytes:
         with trio.move_on_at(deadline):
             piece = await anext(self._body, b"")
@@ -57,7 +61,7 @@ class _AsgiExchange(Exchange):
             return piece
         raise too_slow()
 
-    async def _write(self, event: _Event) -> None:
+    async def _write(self, event: AsgiEvent) -> None:
         try:
             with trio.fail_after(self._write_timeout):
                 await self._send(event)
@@ -65,7 +69,7 @@ class _AsgiExchange(Exchange):
             raise trio.BrokenResourceError from error
 
     async def _begin(self, status: int, headers: Headers) -> None:
-        self.begun = True
+        self.begun, self.status = True, status
         self._body.close()
         fields = [(k.encode(), v.encode()) for k, v in {**headers, **self.reply_headers}.items()]
         await self._write({"type": "http.response.start", "status": status, "headers": fields})
@@ -97,7 +101,7 @@ class AsgiEndpoint:
         for exchange in self._exchanges:
             exchange.lifetime.cancel()
 
-    async def __call__(self, scope: _Event, receive: _Receive, send: _Send) -> None:
+    async def __call__(self, scope: AsgiEvent, receive: AsgiReceive, send: AsgiSend) -> None:
         if scope["type"] == "lifespan":  # ours is the `async with` block
             while (event := await receive())["type"] != "lifespan.shutdown":
                 await send({"type": f"{event['type']}.complete"})
@@ -111,7 +115,7 @@ class AsgiEndpoint:
                 )
 
     @trio.lowlevel.enable_ki_protection
-    async def _serve(self, exchange: _AsgiExchange, receive: _Receive) -> None:
+    async def _serve(self, exchange: _AsgiExchange, receive: AsgiReceive) -> None:
         running = self._running
         if self._closed or running.connections >= running.limits.max_connections:
             problem = "shutting down" if self._closed else "at max_connections"

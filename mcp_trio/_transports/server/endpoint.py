@@ -1,5 +1,8 @@
 """The MCP endpoint: what each HTTP request means, in either era."""
 
+import logging
+from collections.abc import Awaitable
+
 import trio
 
 from ..._errors import RemoteError
@@ -10,11 +13,13 @@ from ..._rpc.connection import Application, ServerConnection
 from ..._rpc.identity import FORBIDDEN, Identity
 from ..._rpc.rates import RATE_LIMITED
 from ..._rpc.running import RunningServer
+from ..._text import excerpt
 from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
 from ..._wire.codec import too_large
 from ..._wire.jsonrpc import UNAVAILABLE, Invalid, Message, Request, Response, is_stateless
 from ..._wire.methods import LISTEN
+from .access_log import access_log, handle_and_log
 from .guard import Guard
 from .header_check import check_headers
 from .rejections import JSON, RETRY_SOON, Rejection, reject
@@ -34,23 +39,51 @@ _STATELESS_STATUS = {
 class Endpoint:
     """The one URL of Streamable HTTP, which turns requests into messages for the pipeline."""
 
-    def __init__(self, app: Application, running: RunningServer, guard: Guard, path: str) -> None:
-        if not path.startswith("/"):
-            raise ValueError(f"path must begin with a slash: {path!r}")
+    def __init__(
+        self,
+        app: Application,
+        running: RunningServer,
+        guard: Guard,
+        path: str,
+        *,
+        stateless: bool = False,
+        health: str | None = None,
+    ) -> None:
+        for role, given in (("path", path), ("health", "/" if health is None else health)):
+            if not given.startswith("/"):
+                raise ValueError(f"{role} must begin with a slash: {given!r}")
+        self._health = None if health is None else health.rstrip("/")
+        if self._health == path.rstrip("/"):
+            raise ValueError(f"health must differ from the endpoint's path, {path}")
+        self._stateless = stateless
         self._app = app
         self._running = running
         self._guard = guard
         self._path = path.rstrip("/")
         self._sessions = Sessions(app, running)
 
-    async def handle(self, exchange: Exchange) -> None:
+    def handle(self, exchange: Exchange) -> Awaitable[None]:
+        if access_log.isEnabledFor(logging.DEBUG):
+            return handle_and_log(exchange, self._route)
+        return self._route(exchange)
+
+    async def _route(self, exchange: Exchange) -> None:
         try:
-            identity = await self._guard.admit(exchange)
             path = exchange.path.rstrip("/")
+            if self._health is not None and path in (
+                self._health,
+                exchange.root_path + self._health,
+            ):
+                return await self._report_health(exchange)
+            identity = await self._guard.admit(exchange)
             if path != self._path and path != exchange.root_path + self._path:
                 raise Rejection(404, f"the endpoint is at {exchange.root_path + self._path or '/'}")
             if exchange.method == "POST":
                 await self._post(exchange, identity)
+            elif self._stateless:
+                raise Rejection(
+                    405, "this endpoint has no sessions; POST a message", {"allow": "POST"}
+                )
             elif exchange.method in ("GET", "DELETE") and (
                 mcp_headers.SESSION_ID in exchange.headers
             ):
@@ -61,16 +94,33 @@ class Endpoint:
         except HttpError as error:
             await reject(exchange, error)
 
+    async def _report_health(self, exchange: Exchange) -> None:
+        """A probe has no token, and may use any host name. It learns nothing but this."""
+        if exchange.method not in ("GET", "HEAD"):
+            raise Rejection(405, "GET the server's health", {"allow": "GET, HEAD"})
+        status, word = (503, b"draining") if self._running.draining.is_set() else (200, b"ok")
+        headers = JSON | {"cache-control": "no-store"}
+        await exchange.respond(status, headers, b'{"status":"%s"}' % word)
+
     async def _post(self, exchange: Exchange, identity: Identity | None) -> None:
         headers = exchange.headers
         # A web page can send other types without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Rejection(415, "the Content-Type must be application/json")
         parsed = await self._read_message(exchange)
+        if exchange.summary and isinstance(parsed, Request | jsonrpc.Notification):
+            name = (
+                mcp_headers.name_of(parsed.method, parsed.params)
+                if "uri" not in parsed.params
+                else None
+            )
+            exchange.summary = repr(excerpt(f"{parsed.method} {name or ''}"))
         if isinstance(parsed, Request) and is_stateless(parsed.params):
             check_headers(self._app, parsed, headers)
             await self._serve_stateless(exchange, parsed, identity)
-        elif isinstance(parsed, Request) and parsed.method == "initialize":
+        elif self._stateless and headers.get(mcp_headers.PROTOCOL_VERSION) != revisions.STATELESS:
+            await self._serve_sessionless(exchange, parsed, identity)
+        elif isinstance(parsed, Request) and parsed.method == "initialize" and not self._stateless:
             await self._initialize(exchange, parsed, identity)
         elif mcp_headers.SESSION_ID in headers:
             await self._serve_in_session(exchange, parsed, identity)
@@ -181,11 +231,25 @@ class Endpoint:
             if not greeted:
                 session.end()
 
+    async def _serve_sessionless(
+        self, exchange: Exchange, parsed: Message | list[Message], identity: Identity | None
+    ) -> None:
+        """Serve the handshake era with no session, so that any replica will do."""
+        connection = self._new_connection()
+        greets = isinstance(parsed, Request) and parsed.method == "initialize"
+        connection.go_sessionless(None if greets else _handshake_revision(exchange))
+        messages = parsed if isinstance(parsed, list) else [parsed]
+        asks = any(isinstance(message, Request) for message in messages)
+        stream = ReplyStream(self._running, may_stream=asks and _accepts_events(exchange))
+        try:
+            connection.receive(parsed, stream, identity, exchange.headers)
+            await stream.pump(exchange, self._status)
+        finally:
+            if asks:  # nobody could come back for a reply, but a notification's handler goes on
+                connection.close()
+
     def _find_session(self, exchange: Exchange, identity: Identity | None) -> HttpSession:
-        revision = exchange.headers.get(mcp_headers.PROTOCOL_VERSION)
-        if revision is not None and revision not in revisions.HANDSHAKE:
-            known = ", ".join(revisions.HANDSHAKE)
-            raise Rejection(400, f"in a session, MCP-Protocol-Version is one of {known}")
+        _handshake_revision(exchange)
         return self._sessions.find(exchange.headers[mcp_headers.SESSION_ID], identity)
 
     async def _serve_in_session(
@@ -211,6 +275,14 @@ class Endpoint:
                 return await session.streams.resume(exchange, event_id)
         with session.in_use(standing=True), session.standing_stream(identity) as stream:
             return await stream.pump(exchange, self._status, streams_at_once=True)
+
+
+def _handshake_revision(exchange: Exchange) -> str:
+    revision = exchange.headers.get(mcp_headers.PROTOCOL_VERSION, revisions.BEFORE_THE_HEADER)
+    if revision not in revisions.HANDSHAKE:
+        known = ", ".join(revisions.HANDSHAKE)
+        raise Rejection(400, f"in a session, MCP-Protocol-Version is one of {known}")
+    return revision
 
 
 def _accepts_events(exchange: Exchange) -> bool:

@@ -1,0 +1,80 @@
+"""Runs ``serve`` as a pool of workers, until a signal; and anew after a change, if asked."""
+
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+import click
+import trio
+
+from .._workers import Report
+from .._workers.pool import Pool
+from .._workers.watching import Watcher
+from .listening import Listening, run_server
+from .running import ending_signals
+
+
+def serve_pool(
+    listening: Listening, size: int, watched: Mapping[Path, str], *, has_health: bool
+) -> int:
+    """Return the exit status. Each worker runs this very command, and finds that it is one."""
+    # Without -P, a file of the working directory could stand in for a module of ours.
+    arguments = ["-P", *(["-B"] if watched else []), "-m", "mcp_trio", *sys.argv[1:]]
+    pool = Pool(arguments, size, _say)
+    return run_server(lambda: _serve(pool, listening, watched, has_health), listening.address)
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def _announce(listening: Listening, pool: Pool, report: Report) -> None:
+    for warning in report.warnings:
+        _say(f"warning: {warning}")
+    listening.announce(pool.listeners)
+
+
+async def _serve(
+    pool: Pool, listening: Listening, watched: Mapping[Path, str], has_health: bool
+) -> int:
+    status, ending, stop = 0, False, trio.Event()
+
+    async def drain_on_signal(task_status: trio.TaskStatus[None]) -> None:
+        nonlocal status, ending
+        with trio.open_signal_receiver(*ending_signals()) as signals:
+            task_status.started()
+            if await anext(signals) == signal.SIGINT:
+                status = 128 + signal.SIGINT
+            ending = True
+            stop.set()
+            if not has_health:
+                pool.stop_listening()
+            await anext(signals)
+        nursery.cancel_scope.cancel()
+
+    async def reload_on_change(watcher: Watcher) -> None:
+        while path := await watcher.wait_for_change():
+            _say(f"{click.format_filename(path)} has changed; reloading")
+            stop.set()
+
+    async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
+        await nursery.start(drain_on_signal)
+        if listening.port is not None and sys.platform != "win32":
+            await stack.enter_async_context(pool.listening(listening.host, listening.port))
+        if watched:
+            nursery.start_soon(reload_on_change, Watcher(watched))
+        while not ending:
+            stop = trio.Event()
+            if (
+                failure := await pool.run(stop, partial(_announce, listening, pool))
+            ) and not watched:
+                status = failure
+                break
+            if failure:
+                _say("waiting for a change")
+                await stop.wait()
+        nursery.cancel_scope.cancel()
+    return status
