@@ -31,6 +31,7 @@ from ._host.errors import ConfigError, NotFoundError
 from ._host.host import Host
 from ._host.opening import open_host
 from ._host.status import ServerStatus
+from ._proxy import proxy
 from ._rpc.limits import CacheHint, Limits
 from ._rpc.pipeline import Handler, Middleware, Request
 from ._schema.hints import Field
@@ -91,6 +92,7 @@ __all__ = [
     "open_asgi_app",
     "open_client",
     "open_host",
+    "proxy",
     "serve_http",
     "serve_stdio",
     "serve_tcp",

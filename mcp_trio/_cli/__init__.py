@@ -25,6 +25,7 @@ COMMANDS = {
     "login": "commands.login",
     "logout": "commands.login",
     "serve": "commands.serve",
+    "proxy": "commands.proxy",
     "fuzz": "commands.fuzz",
     "mock": "commands.mock",
     "demo": "commands.demo",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, ClassVar, Literal, TypeVar, cast
 
 import attrs
 import trio
@@ -101,6 +101,9 @@ class Server(InProcess):
         TypeError: ``lifespan`` is a bare async generator function.
     """
 
+    #: The function behind `mount`. It is in the package's proxy, which this layer does not know.
+    _mounter: ClassVar[Callable[["Server", str, Any, bool], None]]
+
     def __init__(
         self,
         name: str,
@@ -150,6 +153,7 @@ class Server(InProcess):
         self._cache = cache
         self._skills: Any = None
         self._router = Router()
+        self._mounts: list[Any] = []
         self._registry = Registry(self._announce, page_size, cache)
         self._registry.add_routes(self._router)
         Lifecycle(self._router, info, instructions, cache).add_routes()
@@ -381,6 +385,22 @@ class Server(InProcess):
             return handler
 
         return register
+
+    def mount(self, name: str, target: Any, *, shared: bool = False) -> None:
+        """Offer another server's tools, prompts and resources beside our own.
+
+        Its tools and prompts are named ``name__tool``, and its resources keep their URIs. It is
+        started when it is first needed, as in `proxy`, and is gone when serving has ended.
+
+        Args:
+            name: What to call it.
+            target: Any `Target`, such as a `Stdio`, a URL or a `Server`; or a `ServerConfig`.
+            shared: Let all callers use one child, or one connection.
+
+        Raises:
+            TypeError, ValueError: The name is in use, or the target is unusable.
+        """
+        Server._mounter(self, name, target, shared)
 
     def remove_tool(self, name: str) -> None:
         """Stop offering a tool; running calls go on. Raises `KeyError` if there is none."""

@@ -166,7 +166,7 @@ class Endpoint:
         if size > limits.max_message_size:
             raise Rejection(413, str(too_large(limits.max_message_size)))
         frame = await self._read_body(exchange)
-        trace("<", frame)
+        trace("<", frame, serving=True)
         parsed = jsonrpc.parse_from_client(frame)
         if isinstance(parsed, Invalid):
             raise Rejection(400, parsed.problem, code=parsed.code, request_id=parsed.id)

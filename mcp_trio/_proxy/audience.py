@@ -1,0 +1,45 @@
+"""The callers who use one group of upstream servers."""
+
+import attrs
+import trio
+
+from .._rpc.changes import ChangeSubscription
+from .._wire.jsonrpc import Json, Notification
+from .downstream import Downstream
+
+
+@attrs.define(eq=False)
+class Audience:
+    """Those who are told what a group's servers announce, and how they are described upstream."""
+
+    #: The params of the ``initialize`` that speaks for them.
+    introduction: Json
+    #: Whether they take the proxy for the one server that is behind it.
+    is_transparent: bool
+    #: Whether callers of different identities share the servers.
+    is_mixed: bool
+    #: The only caller, if the group is one connection's own.
+    owner: Downstream | None = None
+    members: set[Downstream] = attrs.Factory(set)
+    #: Each open ``subscriptions/listen``.
+    listeners: set[ChangeSubscription] = attrs.Factory(set)
+    #: Set once anybody would hear of a list's change.
+    wants_changes: trio.Event = attrs.Factory(trio.Event)
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether one session faces one server, so that nothing needs to be filtered for it."""
+        return self.is_transparent and self.owner is not None and self.owner.has_session
+
+    @property
+    def is_present(self) -> bool:
+        """Whether anybody holds a connection or a stream open."""
+        return bool(self.listeners) or any(member.is_present for member in self.members)
+
+    def announce(self, change: Notification) -> None:
+        for member in self.members:
+            if member.has_session:
+                member.tell(change)
+        for changes in self.listeners:
+            if change.method in changes._methods:
+                changes.relay(change.method, change.params)

@@ -1,0 +1,180 @@
+"""Sends a caller's request to an upstream server, and brings its outcome back."""
+
+import itertools
+import secrets
+from functools import partial
+
+import trio
+
+from .._client.calls import CallOptions
+from .._client.client import Client
+from .._client.session import Session
+from .._errors import RemoteError
+from .._rpc.call import invalid_params
+from .._rpc.connection import ServerCall
+from .._server.asking import ENVELOPE
+from .._text import excerpt
+from .._wire import methods, revisions
+from .._wire.jsonrpc import UNAVAILABLE, Json, meta_of, without_hop_keys
+from .audience import Audience
+from .downstream import Downstream, is_stateless
+from .flights import Flight
+from .relay import UpstreamRelay
+from .suspension import Question, Suspension
+from .translation import FAILURES, askable, hop_meta, reply_for, speaks_stateless, unsigned
+
+#: Requests to one upstream server whose stateless callers are away, finding an answer.
+MAX_AWAITED = 10_000
+
+_UNCHECKED = CallOptions()
+
+
+class Forwarder:
+    """The way to one upstream server, for all callers in its audience."""
+
+    def __init__(self, relay: UpstreamRelay, audience: Audience) -> None:
+        self._relay = relay
+        self._audience = audience
+        self._tokens = itertools.count(1)
+        self._suspensions: set[Suspension] = set()
+        #: Suspended requests, by the ``requestState`` with which their callers will come back.
+        self._suspended: dict[str, Flight] = {}
+        #: The server's own states that are out with callers, and until when each is good.
+        self._rounds: dict[str, float] = {}
+
+    @property
+    def has_open_work(self) -> bool:
+        """Whether a caller will come back for something that stopping the server would lose."""
+        now = trio.current_time()
+        self._rounds = {state: end for state, end in self._rounds.items() if end > now}
+        return bool(self._suspensions or self._rounds or self._relay.tasks.open())
+
+    def cancel(self) -> None:
+        for suspension in self._suspensions:
+            suspension.scope.cancel()
+
+    async def forward(
+        self,
+        client: Client,
+        session: Session,
+        call: ServerCall,
+        downstream: Downstream | None,
+        method: str,
+        params: Json,
+    ) -> Json:
+        """Return the result in the newest revision's form, or raise the caller's `RemoteError`."""
+        flight = Flight(call, downstream)
+        if speaks_stateless(session):
+            if not is_stateless(call):
+                params = {key: value for key, value in params.items() if key != "task"}
+            if self._rounds:
+                self._rounds.pop(str(params.get("requestState")), None)
+        elif is_stateless(call):
+            if (state := params.get("requestState")) is not None:
+                return await self._resume(call, state, params.get("inputResponses") or {})
+            params = {k: v for k, v in params.items() if k == "_meta" or k not in ENVELOPE}
+            if methods.facts(method).may_ask and askable(call.peer.capabilities):
+                return await self._suspend(client, session, flight, method, params)
+        return await self._send(client, session, flight, method, params)
+
+    async def _send(
+        self, client: Client, session: Session, flight: Flight, method: str, params: Json
+    ) -> Json:
+        relay, call, stateless = self._relay, flight.call, speaks_stateless(session)
+        about_tasks = method.startswith("tasks/")
+        if about_tasks and self._audience.is_mixed and method != "tasks/list":
+            self._check_owner(call, params.get("taskId"))
+        hop = hop_meta(call.peer) if stateless else {}
+        if flight.callers_token is not None:
+            # It has letters, so that no transport takes it for the id of a request.
+            flight.token = hop[revisions.PROGRESS_TOKEN] = f"relayed-{next(self._tokens)}"
+            relay.by_token[flight.token] = flight
+        params = without_hop_keys(params)
+        if hop:
+            params["_meta"] = meta_of(params) | hop
+        relay.flights.by_task[task := trio.lowlevel.current_task()] = flight
+        try:
+            if method == "tools/call" and _must_follow_task(call, session, params):
+                result = await client._tasks.call_tool(params, _UNCHECKED)
+            else:
+                result = await client._caller.request(method, params, _UNCHECKED)
+        except FAILURES as error:
+            if not isinstance(error, RemoteError):
+                relay.flights.note_cancelled(flight, stateless=stateless)
+            raise reply_for(error, call, from_stateless=stateless) from None
+        except BaseException:
+            relay.flights.note_cancelled(flight, stateless=stateless)
+            raise
+        finally:
+            del relay.flights.by_task[task]
+            relay.by_token.pop(flight.token, None)
+        if about_tasks or "task" in params or result.get("resultType", "complete") != "complete":
+            result = self._note_open_work(flight, params, result)
+        return result if is_stateless(call) else unsigned(result)
+
+    def _check_owner(self, call: ServerCall, task_id: object) -> None:
+        if not self._relay.tasks.is_owner(call, task_id):
+            raise invalid_params(f"no such task: {excerpt(str(task_id))}")
+
+    def _note_open_work(self, flight: Flight, params: Json, result: Json) -> Json:
+        call, tasks = flight.call, self._relay.tasks
+        if result.get("resultType") == "input_required":
+            end = trio.current_time() + call.running.limits.answer_timeout
+            self._rounds[str(result.get("requestState"))] = end
+            if len(self._rounds) > MAX_AWAITED:
+                del self._rounds[next(iter(self._rounds))]
+        elif call.method != "tasks/list":
+            tasks.note(flight, params, result)
+        elif self._audience.is_mixed and isinstance(listed := result.get("tasks"), list):
+            own = [t for t in listed if type(t) is dict and tasks.is_owner(call, t.get("taskId"))]
+            return result | {"tasks": own}
+        return result
+
+    async def _suspend(
+        self, client: Client, session: Session, flight: Flight, method: str, params: Json
+    ) -> Json:
+        call = flight.call
+        if len(self._suspended) >= MAX_AWAITED:
+            raise RemoteError(UNAVAILABLE, f"{MAX_AWAITED:,} requests wait for answers already")
+        earlier = self._relay.take_held() if "roots" in call.peer.capabilities else []
+        flight.suspension = suspension = Suspension(earlier, call.running.limits.answer_timeout)
+
+        @trio.lowlevel.enable_ki_protection
+        async def run() -> None:
+            try:
+                await suspension.run(partial(self._send, client, session, flight, method, params))
+            finally:
+                self._suspensions.discard(suspension)
+                self._suspended.pop(suspension.state, None)
+
+        call.running.nursery.start_soon(run)
+        self._suspensions.add(suspension)
+        return await self._next_round(flight, {})
+
+    async def _resume(self, call: ServerCall, state: object, answers: Json) -> Json:
+        if (flight := self._suspended.pop(str(state), None)) is None:
+            raise invalid_params("the request that this requestState continues is over")
+        flight.call = call
+        return await self._next_round(flight, answers)
+
+    async def _next_round(self, flight: Flight, answers: Json) -> Json:
+        suspension = flight.suspension
+        assert suspension is not None
+        outcome: Json | list[Question] = await suspension.next_round(answers)
+        if isinstance(outcome, dict):
+            return outcome
+        suspension.state = secrets.token_urlsafe(16)  # Each is good for one round.
+        self._suspended[suspension.state] = flight
+        return {
+            "resultType": "input_required",
+            "inputRequests": {q.key: {"method": q.method, "params": q.params} for q in outcome},
+            "requestState": suspension.state,
+        }
+
+
+def _must_follow_task(call: ServerCall, session: Session, params: Json) -> bool:
+    """Whether the tool may insist on a task of the other era, which we then see to its end."""
+    if speaks_stateless(session):
+        return not is_stateless(call)
+    tool = session.tools.known.get(str(params.get("name"))) if is_stateless(call) else None
+    return tool is not None and tool.task_support == "required"

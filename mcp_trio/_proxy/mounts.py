@@ -1,0 +1,229 @@
+"""The stage that adds other servers' tools, prompts and resources to a `Server`'s own."""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from .. import types
+from .._errors import RemoteError
+from .._host import lookup
+from .._host.entry import ServerConfig
+from .._host.names import SEPARATOR, prefix_for
+from .._rpc.call import read_params
+from .._rpc.limits import CacheHint, cache_fields
+from .._rpc.pipeline import Handler, Request
+from .._server.router import call_of
+from .._server.server import Server
+from .._wire import methods
+from .._wire.jsonrpc import METHOD_NOT_FOUND, Json, Notification
+from .._wire.methods import TASKS
+from . import own, subscribing
+from .downstream import is_stateless
+from .groups import MAX_NAME_LENGTH
+from .policy import Policy
+from .pool import Upstreams
+from .translation import ROOTS_CHANGED, speaks_stateless
+from .upstream import Upstream
+from .visit import Visit
+
+#: Seconds for which servers that are starting may hold up a list that has other entries already.
+LIST_TIMEOUT = 15
+
+_ALWAYS_DECLARED = ("tools", "prompts", "resources", "completions", "logging")
+
+
+class Mounts:
+    """A detour to a host's servers, for the requests that name something of theirs."""
+
+    def __init__(self, server: Server, policy: Policy, *, is_whole_server: bool = False) -> None:
+        """If ``is_whole_server``, its greeting has the servers' instructions."""
+        self._server = server
+        self._registry = server._registry
+        self._upstreams = Upstreams(policy, is_transparent=False)
+        self._is_whole_server = is_whole_server
+        #: The servers' names, by the prefix of their tools.
+        self._names: dict[str, str] = {}
+        self._special: dict[str, Callable[[Visit, Handler], Awaitable[Json]]] = {
+            "initialize": self._greet,
+            "server/discover": self._greet,
+            "tools/call": self._by_name,
+            "prompts/get": self._by_name,
+            "resources/read": self._by_uri,
+            "completion/complete": self._complete,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._unsubscribe,
+            methods.LISTEN: self._listen,
+            **{name: self._list for name, facts in methods.METHODS.items() if facts.listing},
+        }
+        server._mounts.append(self)
+        router = server._router
+        router.add_detour(self._route)
+        self._next_on_roots = router.for_notification(ROOTS_CHANGED)
+        router.notifications[ROOTS_CHANGED] = self._pass_on_roots_change
+
+    @classmethod
+    def of(cls, server: Server, policy: Policy) -> "Mounts":
+        """Return the server's stage for this policy, adding one if it has none."""
+        stages: list[Mounts] = server._mounts
+        return next((m for m in stages if m._upstreams.policy == policy), None) or cls(
+            server, policy
+        )
+
+    def add(self, name: str, config: ServerConfig) -> None:
+        prefix = prefix_for(name, MAX_NAME_LENGTH)
+        if any(prefix in mounts._names for mounts in self._server._mounts):
+            raise ValueError(f"there is a server {name!r} already")
+        self._upstreams.configs[name] = self._upstreams.policy.prepare(config)
+        self._names[prefix] = name
+        for method in methods.LIST_CHANGES:
+            self._server._announce(method)
+
+    async def _route(self, request: Request, local: Handler) -> Json:
+        method = request.method
+        special = self._by_task if method.startswith("tasks/") else self._special.get(method)
+        if special is None or own.is_offered(self._registry, request):
+            return await local(request)
+        if special == self._by_name and self._named_by(request.params.get("name")) is None:
+            return await local(request)
+        visit = Visit(request, *self._upstreams.find(call_of(request)))
+        try:
+            return await special(visit, local)
+        finally:
+            visit.group.note_rest()
+
+    def _named_by(self, name: object) -> str | None:
+        """Return the server whose prefix a tool's or a prompt's name has."""
+        prefix, separator, _ = str(name).partition(SEPARATOR)
+        return self._names.get(prefix) if separator and isinstance(name, str) else None
+
+    async def _greet(self, visit: Visit, local: Handler) -> Json:
+        result = await local(visit.request)
+        ours = self._server._router.capabilities
+        capabilities = result["capabilities"] | {kind: ours[kind] for kind in _ALWAYS_DECLARED}
+        if not self._is_whole_server:
+            return result | {"capabilities": capabilities}
+        async with visit.all_awake():
+            with trio.move_on_after(lookup.STRAGGLER_TIMEOUT):
+                await lookup.refresh(visit.group, [], None)
+        advice = []
+        for name, upstream in visit.group.upstreams.items():
+            if (live := upstream.live) is None:
+                continue
+            if live[1].instructions:
+                advice.append(f"# {name}\n\n{live[1].instructions}")
+            if speaks_stateless(live[1]) == is_stateless(visit.call):
+                capabilities = _with_tasks(capabilities, live[1].capabilities)
+        instructions = {"instructions": "\n\n".join(advice)} if advice else {}
+        return result | {"capabilities": capabilities} | instructions
+
+    async def _list(self, visit: Visit, local: Handler) -> Json:
+        listing = methods.facts(visit.request.method).listing
+        assert listing is not None
+        result = await _own_list(visit.request, local, listing.key)
+        if result.get("nextCursor") is not None:
+            return result
+        kind: Any = listing.kind
+        async with visit.all_awake():
+            with trio.move_on_after(LIST_TIMEOUT if result[listing.key] else math.inf) as scope:
+                items = await lookup.list_all(visit.group, kind, None)
+            if scope.cancelled_caught:
+                items = await lookup.list_all(visit.group, kind, 0)
+        for upstream in visit.group.upstreams.values():
+            upstream.owes_news |= upstream.live is None
+        theirs = [item.to_wire() for item in items]
+        if kind is types.Tool:
+            theirs = [tool for tool in theirs if not self._registry.tools.get(tool["name"])]
+            own.note_headers(self._registry, theirs)
+        return result | {listing.key: [*result[listing.key], *theirs]} | cache_fields(CacheHint())
+
+    async def _by_name(self, visit: Visit, local: Handler) -> Json:
+        params = visit.request.params
+        with visit.group.upstreams[str(self._named_by(params["name"]))] as upstream:
+            name = await visit.own_name(upstream, params["name"])
+            return await visit.forward(upstream, params | {"name": name})
+
+    async def _by_uri(self, visit: Visit, local: Handler) -> Json:
+        if (upstream := await visit.owner_of(visit.request.params.get("uri"))) is None:
+            return await local(visit.request)
+        return await visit.forward(upstream, visit.request.params)
+
+    async def _complete(self, visit: Visit, local: Handler) -> Json:
+        params = visit.request.params
+        if not isinstance(ref := params.get("ref"), dict):
+            return await local(visit.request)
+        if (server := self._named_by(ref.get("name"))) is not None:
+            with visit.group.upstreams[server] as upstream:
+                ref = ref | {"name": await visit.own_name(upstream, ref["name"])}
+                return await visit.forward(upstream, params | {"ref": ref})
+        if (owner := await visit.owner_of(ref.get("uri"))) is None:
+            return await local(visit.request)
+        return await visit.forward(owner, params)
+
+    async def _by_task(self, visit: Visit, local: Handler) -> Json:
+        request = visit.request
+        if request.method != "tasks/list":
+            if (upstream := visit.holder_of(request.params.get("taskId"))) is None:
+                return await local(request)
+            return await visit.forward(upstream, request.params)
+        result = await _own_list(request, local, "tasks")
+        for each in list(visit.group.upstreams.values()):
+            if each.relay.tasks.records and each.live and result.get("nextCursor") is None:
+                with suppress(RemoteError):  # One server's failure must not hide the others' tasks.
+                    page = await visit.forward(each, {})
+                    result = result | {"tasks": [*result["tasks"], *page.get("tasks", ())]}
+        return result
+
+    async def _subscribe(self, visit: Visit, local: Handler) -> Json:
+        uri = read_params(methods.ResourceParams, visit.request.params).uri
+        if visit.downstream is None or (upstream := await visit.owner_of(uri)) is None:
+            return await local(visit.request)
+        if await subscribing.subscribe(visit.call, visit.group, visit.downstream, upstream, uri):
+            return {}
+        raise subscribing.not_reported(uri)
+
+    async def _unsubscribe(self, visit: Visit, local: Handler) -> Json:
+        subscribing.unsubscribe(visit.downstream, visit.request.params.get("uri"))
+        return await local(visit.request)
+
+    async def _listen(self, visit: Visit, local: Handler) -> Json:
+        wanted = read_params(methods.ListenParams, visit.request.params).notifications
+        parts: dict[Upstream, Json] = {}
+        for uri in dict.fromkeys(wanted.resource_subscriptions or ()):
+            if not own.has_resource(self._registry, uri) and (owner := await visit.owner_of(uri)):
+                parts.setdefault(owner, {}).setdefault("resourceSubscriptions", []).append(uri)
+        for task_id in wanted.task_ids or ():
+            if (holder := visit.holder_of(task_id)) is not None:
+                parts.setdefault(holder, {}).setdefault("taskIds", []).append(task_id)
+        rest = wanted.to_wire()
+        for part in parts.values():
+            for kind, taken in part.items():
+                rest[kind] = sorted(set(rest[kind]) - set(taken))
+        return await subscribing.listen(visit.request, local, visit.group, rest, parts)
+
+    async def _pass_on_roots_change(self, request: Request) -> Json:
+        if (call := call_of(request)).connection.session is not None:
+            for upstream in list(self._upstreams.find(call)[0].upstreams.values()):
+                if upstream.has_callers_session:
+                    await upstream.notify(call, Notification(request.method, request.params))
+        return await self._next_on_roots(request) if self._next_on_roots else {}
+
+
+async def _own_list(request: Request, local: Handler, key: str) -> Json:
+    try:
+        return await local(request)
+    except RemoteError as error:  # The server may be a proxy, whose upstream has no such list.
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        return {key: []}
+
+
+def _with_tasks(ours: Json, theirs: types.ServerCapabilities) -> Json:
+    """Return our capabilities, with what a server declares about tasks."""
+    if "tasks" in theirs.extra:
+        ours = {"tasks": theirs.extra["tasks"]} | ours
+    if theirs.extensions and TASKS in theirs.extensions:
+        ours = ours | {"extensions": {TASKS: theirs.extensions[TASKS]} | ours.get("extensions", {})}
+    return ours

@@ -1,0 +1,55 @@
+"""What a proxy's or a mounting server's author has declared on the server itself."""
+
+from contextlib import suppress
+
+from .._rpc.pipeline import Request
+from .._server.features.registry import Registry
+from .._wire import headers
+from .._wire.jsonrpc import Json
+
+_MAX_RELAYED_HEADERS = 100_000
+
+
+def is_offered(registry: Registry, request: Request) -> bool:
+    """Whether a request names a tool, a prompt or a resource of the server's own."""
+    method, params = request.method, request.params
+    if method == "tools/call":
+        return type(name := params.get("name")) is str and registry.tools.get(name) is not None
+    if method == "completion/complete" and isinstance(ref := params.get("ref"), dict):
+        method, params = "prompts/get" if "name" in ref else "resources/read", ref
+    if method == "prompts/get":
+        return type(name := params.get("name")) is str and registry.prompts.get(name) is not None
+    return method.startswith("resources/") and has_resource(registry, params.get("uri"))
+
+
+def has_resource(registry: Registry, uri: object) -> bool:
+    if type(uri) is not str:
+        return False
+    if registry.resources.get(uri) or registry.templates.get(uri):
+        return True
+    return any(
+        r.template and r.template.match(uri) is not None for r in registry.templates.values()
+    )
+
+
+def listed(registry: Registry, method: str) -> list[Json]:
+    """Return the server's own entries for a list method."""
+    catalog = {
+        "tools/list": registry.tools,
+        "prompts/list": registry.prompts,
+        "resources/list": registry.resources,
+        "resources/templates/list": registry.templates,
+    }[method]
+    return [handler.listing for handler in catalog.values()]
+
+
+def note_headers(registry: Registry, tools: list[object]) -> None:
+    """Learn which arguments of upstream tools travel in headers, so that those are checked too."""
+    known = registry.relayed_headers
+    for tool in tools:
+        if isinstance(tool, dict) and type(name := tool.get("name")) is str:
+            known.pop(name, None)
+            with suppress(ValueError):  # Clients leave such a tool out.
+                found = headers.param_headers(tool.get("inputSchema") or {})
+                if found and len(known) < _MAX_RELAYED_HEADERS:
+                    known[name] = found

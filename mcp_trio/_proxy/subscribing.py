@@ -1,0 +1,175 @@
+"""Serves a caller's subscriptions, in either era, from those at upstream servers."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+import attrs
+import trio
+
+from .. import types
+from .._rpc.call import invalid_params
+from .._rpc.changes import MAX_WATCHED_URIS, ChangeSubscription
+from .._rpc.connection import ServerCall
+from .._rpc.pipeline import Handler, Request
+from .._scopes.nurseries import open_scope
+from .._server.asking import require
+from .._server.router import call_of
+from .._text import excerpt
+from .._wire import methods
+from .._wire.jsonrpc import Json, Notification
+from .._wire.uri_templates import MAX_URI_LENGTH
+from .audience import Audience
+from .downstream import Downstream
+from .feeds import Feed
+from .groups import Group
+from .translation import FAILURES, reply_for, speaks_stateless
+from .upstream import Upstream
+
+
+async def listen(
+    request: Request, local: Handler, group: Group, rest: Json, parts: Mapping[Upstream, Json]
+) -> Json:
+    """Serve ``subscriptions/listen``, with a part of its filter at each of these servers.
+
+    The server's own handler gets the ``rest``, and its stream carries everything. List changes
+    reach the whole audience in any case, so they keep no server from being idle.
+    """
+    call, stream = call_of(request), _Stream(group.audience)
+    call.on_listen += (stream.join,)
+    group.audience.wants_changes.set()
+    try:
+        with ExitStack() as in_use:
+            async with open_scope() as nursery:
+                for upstream, part in parts.items():
+                    in_use.enter_context(upstream)
+                    opener = _Opener(call, group, upstream, stream.deliver, stream.end)
+                    wanted = types.SubscriptionFilter.from_wire(part)
+                    stream.accepted.append((await opener.open(nursery, wanted)).to_wire())
+                params = request.params | {"notifications": {k: v for k, v in rest.items() if v}}
+                return await local(attrs.evolve(request, params=params))
+    finally:
+        stream.leave()
+        group.note_rest()
+
+
+class _Stream:
+    """The upstream side of one listener. It keeps what comes before the acknowledgement."""
+
+    def __init__(self, audience: Audience) -> None:
+        #: What each server has accepted.
+        self.accepted: list[Json] = []
+        self._audience = audience
+        self._changes: ChangeSubscription | None = None
+        self._early: deque[Notification] = deque(maxlen=MAX_WATCHED_URIS)
+        self._has_ended = False
+
+    def join(self, changes: ChangeSubscription, agreed: Json) -> None:
+        self._changes = changes
+        self._audience.listeners.add(changes)
+        for accepted in self.accepted:
+            for kind, value in accepted.items():
+                adds = isinstance(value, list) and isinstance(agreed.get(kind), list)
+                agreed[kind] = agreed[kind] + value if adds else value
+        while self._early:
+            self.deliver(self._early.popleft())
+        if self._has_ended:
+            changes.close()
+
+    def deliver(self, news: Notification) -> None:
+        if self._changes is None:
+            self._early.append(news)
+        else:
+            self._changes.relay(news.method, news.params)
+
+    def end(self) -> None:
+        self._has_ended = True
+        if self._changes is not None:
+            self._changes.close()
+
+    def leave(self) -> None:
+        if self._changes is not None:
+            self._audience.listeners.discard(self._changes)
+
+
+async def subscribe(
+    call: ServerCall, group: Group, downstream: Downstream, upstream: Upstream, uri: str
+) -> bool:
+    """Serve ``resources/subscribe``, and return whether the server has accepted."""
+    subscriptions, scope = downstream.subscriptions, trio.CancelScope()
+    if uri in subscriptions:
+        return True
+    if len(subscriptions) >= MAX_WATCHED_URIS or len(uri) > MAX_URI_LENGTH:
+        raise invalid_params(
+            f"a session may watch {MAX_WATCHED_URIS:,} URIs of {MAX_URI_LENGTH:,} characters"
+        )
+
+    @trio.lowlevel.enable_ki_protection
+    async def hold(task_status: trio.TaskStatus[bool]) -> None:
+        ended = trio.Event()
+        with upstream, scope:
+            async with open_scope() as nursery:
+                opener = _Opener(call, group, upstream, downstream.tell, ended.set)
+                wanted = types.SubscriptionFilter(resource_subscriptions=[uri])
+                is_accepted = bool((await opener.open(nursery, wanted)).resource_subscriptions)
+                task_status.started(is_accepted)
+                if is_accepted and not downstream.connection.is_closed:
+                    subscriptions[uri] = scope
+                    await ended.wait()
+        if subscriptions.get(uri) is scope:
+            del subscriptions[uri]
+
+    return bool(await call.running.nursery.start(hold))
+
+
+def not_reported(uri: str) -> Exception:
+    return invalid_params(f"the server does not report changes to {excerpt(uri)}")
+
+
+def unsubscribe(downstream: Downstream | None, uri: object) -> None:
+    if downstream is not None and (scope := downstream.subscriptions.pop(str(uri), None)):
+        scope.cancel()
+
+
+@attrs.frozen
+class _Opener:
+    """The two ends of one caller's subscription at one server."""
+
+    call: ServerCall
+    group: Group
+    upstream: Upstream
+    deliver: Callable[[Notification], None]
+    on_end: Callable[[], None]
+
+    async def open(
+        self, nursery: trio.Nursery, wanted: types.SubscriptionFilter
+    ) -> types.SubscriptionFilter:
+        """Subscribe for as long as ``nursery`` lasts, and return what the server has accepted."""
+        client, session = await self.upstream.connect(self.call)
+        audience, uris = self.group.audience, wanted.resource_subscriptions or []
+        if wanted.task_ids:
+            require(self.call.peer.capabilities, {"extensions": {methods.TASKS: {}}})
+            if audience.is_mixed:
+                tasks = self.upstream.relay.tasks
+                wanted.task_ids = [t for t in wanted.task_ids if tasks.is_owner(self.call, t)]
+        # An older server reports on one stream what any of its callers has subscribed to.
+        hears_others = audience.owner is None and not speaks_stateless(session)
+
+        def take(news: Notification | None) -> None:
+            if news is None:  # Any of them may have changed during the gap.
+                for uri in uris:
+                    self.deliver(Notification(methods.RESOURCE_UPDATED, {"uri": uri}))
+            elif not hears_others or any(_is_part(str(news.params.get("uri")), u) for u in uris):
+                self.deliver(news)
+
+        feed = Feed(client, wanted, take)
+        try:
+            await feed.start(nursery, self.on_end)
+        except FAILURES as error:
+            raise reply_for(error, self.call) from None
+        return feed.accepted
+
+
+def _is_part(uri: str, whole: str) -> bool:
+    following = uri[len(whole) :][:1]
+    return uri.startswith(whole) and (whole.endswith("/") or following in ("", "/", "?", "#"))
