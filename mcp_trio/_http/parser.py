@@ -47,9 +47,15 @@ class Head:
 
 def headers_of(fields: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     headers: dict[str, str] = {}
+    repeats: dict[str, list[str]] = {}  # Joining them one by one would be quadratic.
     for raw_name, raw_value in fields:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").strip(" \t")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        if name in headers:
+            repeats.setdefault(name, [headers[name]]).append(value)
+        else:
+            headers[name] = value
+    for name, values in repeats.items():
+        headers[name] = ", ".join(values)
     return headers
 
 

@@ -79,12 +79,12 @@ class Reply:
         return piece
 
     async def read(self, limit: int) -> bytes:
-        pieces, size = [], 0
+        body = io.BytesIO()  # A list of tiny chunks would take twenty times their size.
         while piece := await self.read_some():
-            pieces.append(piece)
-            if (size := size + len(piece)) > limit:
+            if body.tell() + len(piece) > limit:
                 raise ProtocolError(str(too_large(limit)))
-        return b"".join(pieces)
+            body.write(piece)
+        return body.getvalue()
 
     async def buffer(self, limit: int) -> bytes:
         """Return the body, and keep it to be read again. That of an error may be cut short."""

@@ -26,6 +26,7 @@ _CLOSE_TIMEOUT = 0.25
 _MESSAGE_TOO_BIG = 1009
 _CONTROL_ALLOWANCE = 16 * 1024 * 1024  # Between two messages, this is months of pings and pongs.
 _READ_AHEAD = 256 * 1024
+_READ_SIZE = 32 * 1024  # A read is parsed in one turn, and may hold a frame in every two bytes.
 _SMALL, _MAX_BATCH = 4096, 32  # the size and the count of the messages that are taken together
 _MAX_FRAMING = 14  # the bytes around a message that comes in one frame
 _QUEUE = 16  # messages read ahead; with 1, a disconnect would hide behind the next message
@@ -66,7 +67,7 @@ class _GuardedStream(trio.abc.Stream):
         data = b""
         self._end_batch()
         try:
-            data = await self._connection.receive_some()
+            data = await self._connection.receive_some(_READ_SIZE)
         finally:
             self._received += len(data)
             if not data or self._received > _MAX_HANDSHAKE:

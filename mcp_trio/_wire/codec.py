@@ -15,6 +15,7 @@ MAX_DEPTH = 200
 
 _LONG = 16384
 _MANY = 100
+_LIST_SIZE, _POINTER_SIZE = 72, 8
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -107,11 +108,14 @@ def _decode_within_depth(data: bytes) -> Any:
 
 
 def footprint(value: object) -> int:
-    """Return the bytes of memory that a decoded value takes, which may be 40 times its text's."""
+    """Return about how many bytes a decoded value takes, which may be 40 times its text."""
     size = 0
     for level in _decoded_levels(value):
-        keys = chain.from_iterable([item for item in level if type(item) is dict])
-        size += sum(map(sys.getsizeof, chain(level, keys)))
+        # A list is reckoned from its items, since measuring a million of them would take too long.
+        others = [item for item in level if type(item) is not list]
+        keys = chain.from_iterable([item for item in others if type(item) is dict])
+        size += _LIST_SIZE * (len(level) - len(others)) + _POINTER_SIZE * len(level)
+        size += sum(map(sys.getsizeof, chain(others, keys)))
     return size
 
 

@@ -1,5 +1,7 @@
+import gc
 import json
 import math
+import tracemalloc
 from types import MappingProxyType
 
 import pytest
@@ -46,3 +48,24 @@ def test_an_infinity_is_refused_in_a_large_message_too(bulk):
     assert codec.decode(codec.encode([bulk, [[None]]])) == [bulk, [[None]]]
     with pytest.raises(ValueError, match="infinity"):
         codec.encode([bulk, [[float("inf")]]])
+
+
+@pytest.mark.parametrize("item", ["[]", "[[1.5]]", '{"":{}}', '"text"', "9" * 100, '{"%s":0}'])
+def test_a_footprint_is_near_the_memory_that_decoding_takes(item):
+    items = (item.replace("%s", f"{number:0100}") for number in range(2000))
+    data = f"[{','.join(items)}]".encode()
+    tracemalloc.start()
+    try:
+        value = codec.decode(data)
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert 0.6 < codec.footprint(value) / taken < 1.6
+
+
+def test_decoding_leaves_the_garbage_collector_as_it_was():
+    for switch, expected in (gc.disable, False), (gc.enable, True):
+        switch()
+        with pytest.raises(ValueError, match="truncated"):
+            codec.decode(b"[" + b"0," * 10_000)
+        assert gc.isenabled() is expected
