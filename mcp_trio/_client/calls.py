@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import attrs
 import trio
@@ -15,13 +15,13 @@ from .._errors import (
     RemoteError,
     RequestTimeoutError,
 )
-from .._log import log
 from .._rpc.pipeline import Request, compose
 from .._scopes.deadlines import Deadline, OutOfTimeError
 from .._text import excerpt
 from .._wire import methods, revisions
 from .._wire.jsonrpc import HEADER_MISMATCH, METHOD_NOT_FOUND, Json, Notification
-from ..types._model import read_tolerantly
+from .inbox import MAX_SERVER_REQUESTS
+from .listing import Listing
 from .session import OnProgress, Session, read_result
 from .supervisor import Supervisor
 from .tools import UNLISTED, KnownTool
@@ -29,21 +29,10 @@ from .tools import UNLISTED, KnownTool
 _M = TypeVar("_M", bound=types.Model)
 
 MAX_ROUNDS = 100
-MAX_PAGES = 100_000
-MAX_ITEMS = 1_000_000
 
 Send = Callable[[Session, str, Json, OnProgress | None, Mapping[str, str] | None], Awaitable[Json]]
 
 _LIST_METHODS = {m.listing.kind: name for name, m in methods.METHODS.items() if m.listing}
-
-
-@attrs.frozen
-class Listing(Generic[_M]):
-    """The items of all the pages of one list."""
-
-    items: list[_M]
-    #: Seconds for which the server says that this stays fresh, if it says.
-    ttl: float | None
 
 
 @attrs.frozen
@@ -183,6 +172,8 @@ class Caller:
         params: Json = {}
         if wanted.request_state is not None:
             params["requestState"] = wanted.request_state
+        if len(wanted.input_requests or ()) > MAX_SERVER_REQUESTS:
+            raise ProtocolError(f"the server asks over {MAX_SERVER_REQUESTS:,} questions at once")
         if wanted.input_requests:
             params["inputResponses"] = responses = {}
             for key, asked in wanted.input_requests.items():
@@ -254,14 +245,10 @@ class Caller:
         raise self._timed_out(f"could not send {notification.method}")
 
     async def list_all(self, kind: type[_M]) -> Listing[_M]:
-        listing = methods.facts(method := _LIST_METHODS[kind]).listing
-        assert listing is not None
-        key, identity = listing.key, listing.identity
-        items: dict[str, _M] = {}
-        cursors: set[str] = set()
-        ttls: list[float] = []
-        params: Json = {}
-        while len(cursors) < MAX_PAGES and len(items) <= MAX_ITEMS:
+        method = _LIST_METHODS[kind]
+        listing = Listing(kind, method, self.supervisor.options.max_message_size)
+        params: Json | None = {}
+        while params is not None:
             try:
                 page = complete(methods.Page, await self.request(method, params), method)
             except RemoteError as error:
@@ -269,25 +256,12 @@ class Caller:
                 declared = getattr(
                     self.supervisor.session.capabilities, method.partition("/")[0], True
                 )
-                if error.code == METHOD_NOT_FOUND and (not declared or key == "resourceTemplates"):
-                    return Listing([], None)
+                optional = not declared or kind is types.ResourceTemplate
+                if error.code == METHOD_NOT_FOUND and optional:
+                    return Listing(kind, method, 0)
                 raise
-            if not isinstance(entries := page.extra.get(key) or [], list):
-                raise ProtocolError(f"the reply to {method} is malformed: {key} is not an array")
-            for entry in entries:
-                try:
-                    item = read_tolerantly(kind, entry)
-                except ValueError as error:
-                    log.warning("left out one of the %s: %s: %s", key, error, excerpt(str(entry)))
-                else:
-                    items.setdefault(getattr(item, identity), item)
-            if page.ttl_ms is not None:
-                ttls.append(min(max(0, page.ttl_ms), 2**53) / 1000)
-            if page.next_cursor is None or page.next_cursor in cursors:
-                return Listing(list(items.values()), min(ttls, default=None))
-            cursors.add(page.next_cursor)
-            params = {"cursor": page.next_cursor}
-        raise ProtocolError(f"{method} goes on past {MAX_PAGES:,} pages or {MAX_ITEMS:,} items")
+            params = await listing.add(page)
+        return listing
 
 
 def complete(cls: type[_M], result: Json, method: str) -> _M:

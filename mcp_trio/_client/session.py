@@ -76,7 +76,7 @@ class Session:
         #: The whole result of its greeting.
         self.description: Json = {}
         self.uses_headers = transport.uses_headers
-        self.tools = ToolIndex()
+        self.tools = ToolIndex(options.max_message_size)
         self.ids = itertools.count(1)
         self._meta: Json = {
             revisions.PROTOCOL_VERSION: revisions.STATELESS,

@@ -84,7 +84,7 @@ UNLISTED = KnownTool({"name": ""}, set(), uses_headers=False)
 class ToolIndex:
     """The tools that one connection has listed."""
 
-    def __init__(self, max_message_size: int = 0) -> None:
+    def __init__(self, max_message_size: int) -> None:
         self.known: dict[str, KnownTool] = {}
         self._size = 0
         self._max_size = memory_budget(max_message_size)

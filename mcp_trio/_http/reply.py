@@ -1,5 +1,6 @@
 """An HTTP response: its body in bounded pieces."""
 
+import io
 from contextlib import suppress
 from typing import Self
 

@@ -11,7 +11,7 @@ import mcp_trio
 from mcp_trio import types
 
 from .flooder import KINDS, NEW, OLD, flooded_client, frame, notification, reply
-from .meters import GENEROUS, MIB, LongestTurn
+from .meters import GENEROUS, MIB, LongestTurn, memory_under
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
 BIG = "x" * 100_000
@@ -27,7 +27,7 @@ def small_backlogs(monkeypatch):
 
 @pytest.fixture
 def small_budget(monkeypatch):
-    for module in ("inbox",):
+    for module in ("inbox", "listing", "tools"):
         monkeypatch.setattr(f"mcp_trio._client.{module}.memory_budget", lambda _: 2 * MIB)
 
 
@@ -146,6 +146,40 @@ async def test_a_servers_open_requests_are_bounded_in_memory():
     assert len(asked) == 21
 
 
+async def test_cursors_are_not_kept():
+    def page(request):
+        more = {"nextCursor": f"{request['id']}{BIG}"} if request["id"] < 100 else {}
+        return [(reply(request, resources=[], **more), 1)]
+
+    async with flooded_client("tcp", {"resources/list": page}) as client:
+        with memory_under(4 * MIB):
+            assert await client.list_resources() == []
+
+
+@pytest.mark.usefixtures("small_budget")
+async def test_a_listing_is_bounded_in_memory():
+    def page(request):
+        item = {"uri": f"a:{request['id']}", "name": "a", "extra": BULKY}
+        return [(reply(request, resources=[item], nextCursor=str(request["id"])), 1)]
+
+    async with flooded_client("tcp", {"resources/list": page}) as client:
+        with pytest.raises(mcp_trio.ProtocolError, match=r"goes on past .* MiB"):
+            await client.list_resources()
+        assert client.statistics().requests_started < 10
+
+
+@pytest.mark.usefixtures("small_budget")
+async def test_tools_that_a_client_remembers_from_single_pages_are_bounded_in_memory():
+    def page(request):
+        tool = {"name": str(request["id"]), "inputSchema": {}, "outputSchema": {"title": BIG}}
+        return [(reply(request, tools=[tool], nextCursor="more"), 1)]
+
+    async with flooded_client("tcp", {"tools/list": page}) as client:
+        with memory_under(5 * MIB):
+            for _ in range(80):
+                await client.request("tools/list")
+
+
 @pytest.mark.parametrize(
     ("protocol", "message"),
     [
@@ -161,6 +195,16 @@ async def test_a_flood_makes_one_warning(protocol, message, caplog):
         await client.notify("acme/news")  # An error without an id may be about this.
         await client.request("acme/flood")
     assert len(warnings(caplog)) == 1
+
+
+async def test_malformed_items_make_one_warning_and_too_many_fail_the_listing(caplog):
+    counts = iter([100, 100_000])
+    script = {"prompts/list": lambda request: [(reply(request, prompts=[0] * next(counts)), 1)]}
+    async with flooded_client("tcp", script) as client:
+        assert await client.list_prompts() == []
+        assert len(warnings(caplog)) == 1
+        with pytest.raises(mcp_trio.ProtocolError, match="malformed items"):
+            await client.list_prompts()
 
 
 @each_kind

@@ -39,7 +39,7 @@ class _Rewindable(Connection):
         if seen := self._seen:
             self._seen = b""
             return seen
-        return await self._inner.receive_some()
+        return await self._inner.receive_some(max_bytes)
 
     def send_nowait(self, data: bytes | memoryview) -> int:
         return self._inner.send_nowait(data)
