@@ -129,6 +129,20 @@ class Client(ClientBase):
             timeout=timeout,
         )
 
+    def list_skills(self, *, timeout: float | None = None) -> list[types.Skill]:
+        """Return the skills of every page, without fetching their files."""
+        return self._door.call(self._inner.list_skills, timeout=timeout)
+
+    def get_skill(self, uri: str, *, timeout: float | None = None) -> types.Skill:
+        """Return the current entry of one skill. See `mcp_trio.Client.get_skill`."""
+        return self._door.call(self._inner.get_skill, uri, timeout=timeout)
+
+    def read_skill(
+        self, skill: types.Skill, path: str = "SKILL.md", *, timeout: float | None = None
+    ) -> bytes:
+        """Fetch one file of a skill, and verify it. See `mcp_trio.Client.read_skill`."""
+        return self._door.call(self._inner.read_skill, skill, path, timeout=timeout)
+
     def complete(
         self,
         ref: types.PromptReference | types.ResourceTemplateReference,

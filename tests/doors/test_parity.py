@@ -1,9 +1,11 @@
 """The doors have the members and the signatures of the Trio classes, and give the same results."""
 
 import asyncio
+import contextlib
 import inspect
 import pydoc
 import typing
+from unittest import mock
 
 import pytest
 import trio
@@ -58,6 +60,22 @@ def test_a_handle_has_the_same_members(door, name):
         assert inspect.iscoroutinefunction(ours[key]) == (waits and door is aio), key
 
 
+@pytest.mark.parametrize("name", ["Client", "Host", "Task"])
+def test_a_synchronous_method_passes_on_each_argument_and_its_timeout(name):
+    for key, member in members(getattr(mcp_trio, name)).items():
+        if not inspect.iscoroutinefunction(member) or key == "wait_closed":
+            continue
+        door, inner = mock.MagicMock(), mock.Mock()
+        door.starting_task = contextlib.nullcontext
+        given = {each: object() for each in list(inspect.signature(member).parameters)[1:]}
+        getattr(getattr(sync, name)(door, inner), key)(**given, timeout=5)
+        (method, *args), options = door.call.call_args
+        assert (method, options.pop("timeout")) == (getattr(inner, key), 5)
+        assert inspect.signature(member).bind(inner, *args, **options).arguments == given | {
+            "self": inner
+        }
+
+
 @doors
 def test_help_shows_real_signatures(door):
     text = " ".join(
@@ -81,6 +99,9 @@ CLIENT_CALLS = [
     ("list_prompts", [], {}),
     ("get_prompt", ["review", {"code": "x"}], {}),
     ("complete", [types.PromptReference(name="review"), "code", "x"], {"context": {"a": "b"}}),
+    ("list_skills", [], {}),
+    ("get_skill", ["skill://a/SKILL.md"], {}),
+    ("read_skill", ["not a skill"], {}),
     ("ping", [], {}),
     ("request", ["prompts/list", {}], {}),
     ("notify", ["acme/hello", {"a": 1}], {}),
