@@ -39,7 +39,7 @@ demo: .venv/demo/ready ## Start a server, use it, and show that nothing is left
 test: .venv/test/ready ## Run the tests that need only Python
 	$(PYTEST) --dist worksteal $(ARGS)
 
-interop: .venv/test/ready .venv/bench/ready .venv/npm/ready | node ## Run the tests against peers from npm, and FastMCP
+interop: .venv/test/ready .venv/bench/ready .venv/fastmcp-tasks/ready .venv/npm/ready | node ## Run the tests against peers from npm, and FastMCP
 	$(PYTEST) --dist loadfile -m interop tests/interop $(ARGS)
 
 conformance: .venv/test/ready .venv/npm/ready | node ## Run the official conformance suite

@@ -40,6 +40,7 @@ from ._server.context import Answer, Context
 from ._server.failures import ToolError
 from ._server.server import Server, ServerStatistics
 from ._server.serving import serve_http, serve_stdio, serve_tcp, serve_unix, serve_websocket
+from ._store.base import Store
 from ._targets import Http, Shutdown, Sse, Stdio, Tcp, Unix, WebSocket
 from ._transports.client.opening import Target
 from ._version import __version__
@@ -77,6 +78,7 @@ __all__ = [
     "Shutdown",
     "Sse",
     "Stdio",
+    "Store",
     "Subscription",
     "Target",
     "Task",

@@ -31,9 +31,9 @@ jobs:
       - if: runner.os == 'Windows'
         run: choco install make --no-progress
       - if: runner.os == 'macOS'
-        run: brew install nginx
+        run: brew install nginx redis
       - if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install --yes nginx
+        run: sudo apt-get update && sudo apt-get install --yes nginx redis-server
       - run: bash .ci/run
         env:
           PYTHON: python

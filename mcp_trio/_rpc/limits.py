@@ -48,7 +48,7 @@ class Limits:
     max_threads: int = attrs.field(default=40, validator=gt(0))
     max_tasks: int = attrs.field(default=100_000, validator=gt(0))
     max_task_bytes: int = attrs.field(default=1024**3, validator=gt(0))
-    task_ttl: float = attrs.field(default=86_400, validator=[gt(0), attrs.validators.lt(10**9)])
+    task_ttl: float = attrs.field(default=86_400, validator=gt(0))
     header_timeout: float = attrs.field(default=10, validator=gt(0))
     body_timeout: float = attrs.field(default=60, validator=gt(0))
     write_timeout: float = attrs.field(default=30, validator=gt(0))

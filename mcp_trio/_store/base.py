@@ -75,7 +75,10 @@ class StoreConnection(abc.ABC):
 
 
 class Store(abc.ABC):
-    """A place for the state that a server's replicas share. It opens nothing until it is served."""
+    """A place for the state that a server's replicas share, such as a `redis.RedisStore`.
+
+    It opens nothing until the server is served. Its methods are private, so do not subclass it.
+    """
 
     @abc.abstractmethod
     def _connect(

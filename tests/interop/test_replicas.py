@@ -1,4 +1,4 @@
-"""Two replicas behind a real nginx, set up as docs/serving.md says."""
+"""Two replicas behind a real nginx, set up as docs/replicas.md says."""
 
 import os
 import re
@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="the set-up is for Unix"),
 ]
 
-PAGE = (Path(__file__).parents[2] / "docs" / "serving.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "replicas.md").read_text("utf-8")
 ACCEPT = mcp_trio.types.ElicitResult(action="accept")
 
 EXTRA_TOOLS = """
@@ -91,11 +91,11 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(folder, keys=None):
+async def open_site(folder, keys=None, program=None):
     nginx = shutil.which("nginx", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     assert nginx, "nginx is missing: install it, or run .ci/run"
     source = folder / "replica.py"
-    source.write_text(block_after("<!-- file: replica.py -->\n```python") + EXTRA_TOOLS)
+    source.write_text(program or block_after("<!-- file: replica.py -->\n```python") + EXTRA_TOOLS)
     async with AsyncExitStack() as stack:
         ports, replicas = {}, {}
         for name, key in zip(("8001", "8002"), keys or [secrets.token_hex(32)] * 2, strict=True):
@@ -104,6 +104,7 @@ async def open_site(folder, keys=None):
             )
             ports[name] = (await replica.place("http")).address
             replicas[replica.process.pid] = replica
+            replica.url = f"http://127.0.0.1:{ports[name]}/mcp"
         # nginx inherits the socket, so nobody can take its port meanwhile.
         front = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         front.setblocking(False)

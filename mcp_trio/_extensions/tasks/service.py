@@ -29,6 +29,8 @@ from .wire import TaskParams, UpdateParams
 MAX_WATCHED_TASKS = 1000
 
 _ID_BYTES = 20
+#: Some thirty years, in place of no limit, so that every record in a store expires.
+_LONGEST_TTL = 10**9
 
 
 class UnknownTaskError(RemoteError):
@@ -64,7 +66,7 @@ class TaskService:
             replica=self._table.replica,
             created_at=now,
             updated_at=now,
-            ttl_ms=math.ceil(running.limits.task_ttl * 1000),
+            ttl_ms=math.ceil(min(running.limits.task_ttl, _LONGEST_TTL) * 1000),
         )
         task = RunningTask(self._table, self._quota, record, request, handler)
         try:
