@@ -33,7 +33,9 @@ class FloodLog:
         return is_news
 
 
-def trace(direction: str, frame: bytes) -> None:
+def trace(direction: str, frame: bytes, serving: bool = False) -> None:
+    """Log a message. ``serving`` tells a proxy's two sides apart."""
     if _wire_log.isEnabledFor(logging.DEBUG):
-        extra = {"direction": direction, "frame": bytes(frame)}  # a long line is a bytearray
+        # A long line is a bytearray.
+        extra = {"direction": direction, "frame": bytes(frame), "serving": serving}
         _wire_log.debug("%s %s", direction, excerpt(frame, 2000), extra=extra)

@@ -34,9 +34,10 @@ _SHORTEST_NAMED = 4
 class Masker:
     """A filter that hides a target's credentials, and whatever looks like one."""
 
-    def __init__(self, target: object) -> None:
+    def __init__(self, *targets: object) -> None:
         secrets = {
             value
+            for target in targets
             for name, value in _given(target)
             if len(value) >= (_SHORTEST_NAMED if _SECRET_NAME.search(name) else _SHORTEST_ANONYMOUS)
         }

@@ -15,9 +15,10 @@ _LONGEST_LINE = 4000
 class _Tracer(logging.Handler):
     """A log handler that prints wire messages and events, timed and masked."""
 
-    def __init__(self, masker: Masker) -> None:
+    def __init__(self, masker: Masker, *, both_sides: bool) -> None:
         super().__init__()
         self._masker = masker
+        self._both_sides = both_sides
         self._began = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -26,7 +27,10 @@ class _Tracer(logging.Handler):
         if (frame := getattr(record, "frame", None)) is None:
             self.line("*", record.getMessage())
         else:
-            self.line(getattr(record, "direction", "?"), self._masked(frame))
+            mark = getattr(record, "direction", "?")
+            if self._both_sides:
+                mark = f"{'client' if getattr(record, 'serving', False) else 'server'} {mark}"
+            self.line(mark, self._masked(frame))
 
     def _masked(self, frame: bytes) -> str:
         try:
@@ -44,14 +48,14 @@ class _Tracer(logging.Handler):
 
 
 @contextmanager
-def tracing(target: object) -> Iterator[None]:
+def tracing(*targets: object, both_sides: bool = False) -> Iterator[None]:
     """Also masks all else on standard error, since people paste the lot into bug reports."""
-    masker, logger = Masker(target), logging.getLogger("mcp_trio")
-    tracer, level = _Tracer(masker), logger.level
+    masker, logger = Masker(*targets), logging.getLogger("mcp_trio")
+    tracer, level = _Tracer(masker, both_sides=both_sides), logger.level
     aside.mask = masker.text
     logger.addHandler(tracer)
     logger.setLevel(logging.DEBUG)
-    tracer.line("*", f"connecting to {target!r}")
+    tracer.line("*", f"connecting to {', '.join(map(repr, targets))}")
     try:
         yield
     finally:

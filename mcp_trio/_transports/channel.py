@@ -92,7 +92,8 @@ class Outbox:
     or is the one cancel notice of a request that the channel took.
     """
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, *, serving: bool = False) -> None:
+        self._serving = serving
         self._channel = channel
         self._queue: OrderedDict[object, bytes] = OrderedDict()
         self._flushing = False
@@ -109,7 +110,7 @@ class Outbox:
         if self._closed:
             return ticket
         if eager and not self._flushing and not self._queue:
-            trace(">", frame)
+            trace(">", frame, self._serving)
             if self._channel.write([frame]):
                 return ticket
             self._flushing = True
@@ -163,5 +164,5 @@ class Outbox:
             while self._queue and size < _BATCH_BYTES:
                 frames.append(self._queue.popitem(last=False)[1])
                 size += len(frames[-1])
-                trace(">", frames[-1])
+                trace(">", frames[-1], self._serving)
             self._flushing = not self._channel.write(frames)

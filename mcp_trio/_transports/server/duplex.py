@@ -51,7 +51,7 @@ class DuplexConnection:
         self._grace = grace
         self._identity = identity
         self._guarded = guarded
-        self._outbox = Outbox(channel)
+        self._outbox = Outbox(channel, serving=True)
         self._pacer = Pacer()
         self._unread = 0
         self._draining = trio.Event()
@@ -144,7 +144,7 @@ class DuplexConnection:
                 await self._pacer.pause()
 
     def _deliver(self, frame: bytes) -> Message | list[Message]:
-        trace("<", frame)
+        trace("<", frame, serving=True)
         parsed = jsonrpc.parse_from_client(frame)
         greeted = self._connection.revision is not None
         self._connection.receive(parsed, self, self._identity, self._headers)

@@ -47,7 +47,7 @@ class ReplyStream:
 
     def send_nowait(self, frame: bytes) -> None:
         if self._may_stream and not self._abandoned and not self.finished:
-            trace(">", frame)
+            trace(">", frame, serving=True)
             self._enqueue(sse.encode(frame))
 
     def _enqueue(self, event: bytes) -> None:
@@ -111,7 +111,7 @@ class ReplyStream:
 
     def _encoded(self, response: Response | list[Response]) -> bytes:
         frame = encode_reply(response, self._running.limits.max_message_size)
-        trace(">", frame)
+        trace(">", frame, serving=True)
         return frame
 
     async def _stream(self, exchange: Exchange) -> None:
