@@ -1,7 +1,7 @@
 """From the arguments that a client sent to the keywords of an author's function."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from .describing import object_schema, options_of, schema_of
 from .hints import Member
 from .loading import keywords_loader
 from .markers import MarkerError
-from .validation import Budget, OwnSchema, size_of
+from .validation import OwnSchema, size_of
 
 #: The most bytes of arrays and objects that are read on the event loop.
 LARGE = 32 * 1024
@@ -24,6 +24,7 @@ class Arguments:
 
     Attributes:
         schema: What clients are told.
+        are_flat: Whether all are scalars, which are quick to read whatever their size.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Arguments:
             _try_hints(members)
         fields = self.schema.get("properties", {}) if self._is_derived else {}
         self._scalars = {name for name, field in fields.items() if _is_scalar(field)}
-        self._is_flat = self._is_derived and others is None and self._scalars == fields.keys()
+        self.are_flat = self._is_derived and others is None and self._scalars == fields.keys()
 
     @functools.cached_property
     def _enforced(self) -> OwnSchema:
@@ -60,7 +61,7 @@ class Arguments:
         return OwnSchema(object_schema(self._members, others=self._others, enforced=True))
 
     @functools.cached_property
-    def _load(self) -> Any:
+    def _load(self) -> Callable[[Json], Json]:
         return keywords_loader(
             self._members,
             self._others,
@@ -70,23 +71,17 @@ class Arguments:
         )
 
     def are_large(self, arguments: Json) -> bool:
-        """Whether reading them could hold up the event loop."""
-        if self._is_flat:
-            return False
-        return size_of([v for k, v in arguments.items() if k not in self._scalars]) > LARGE
+        """Whether reading them could hold up the event loop. Long text is no reason."""
+        return size_of(arguments) > LARGE and (
+            size_of([v for k, v in arguments.items() if k not in self._scalars]) > LARGE
+        )
 
     def read(self, arguments: Json) -> Json:
         """Return keyword arguments, in linear time. Raises ValueError, naming the field."""
-        if self._is_flat:
-            return self._read(arguments)
-        with Budget.current():  # so that all the checks of one value share their verdicts
-            return self._read(arguments)
-
-    def _read(self, arguments: Json) -> Json:
         if not self._enforced.fits(arguments):
             arguments = self._enforced.repaired(arguments, lenient=self._lenient)
         try:
-            return self._load(arguments)  # type: ignore[no-any-return]
+            return self._load(arguments)
         except RecursionError:
             raise ValueError("they are nested too deeply") from None
 

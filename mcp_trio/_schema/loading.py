@@ -63,7 +63,18 @@ def load_member(name: str | int, load: Loader | None, value: Any) -> Any:
 
 def loader_for(hint: Any) -> Loader | None:
     """Return None if the JSON value will do as it is. It must fit the hint's enforced schema."""
-    return _Builder(lenient=False).loader(hint)
+    load = _Builder(lenient=False).loader(hint)
+    return None if load is None else _in_one_budget(load)
+
+
+def _in_one_budget(load: Loader) -> Loader:
+    """Have all the checks of one value share their verdicts and their allowance."""
+
+    def load_within(value: Any) -> Any:
+        with Budget.current():
+            return load(value)
+
+    return load_within
 
 
 def keywords_loader(
@@ -78,7 +89,7 @@ def keywords_loader(
     keywords = _Keywords(members, loader)
     if others is not None:
         keywords.take_others(loader(others), reserved)
-    return keywords.load
+    return _in_one_budget(keywords.load) if builder.tries_twice else keywords.load
 
 
 class _Keywords:
@@ -101,8 +112,11 @@ class _Keywords:
         for key, value in data.items():
             if (known := self._known.get(key)) is not None:
                 member, load = known
+                if load is None or load is type(value):  # as `int` is for an integer
+                    keywords[member.name] = value
+                    continue
                 try:
-                    keywords[member.name] = value if load is None else load_member(key, load, value)
+                    keywords[member.name] = load_member(key, load, value)
                 except FieldError:
                     if value is not None or member.required:  # else a null means "not set"
                         raise
@@ -126,6 +140,8 @@ class _Builder:
 
     def __init__(self, *, lenient: bool) -> None:
         self._lenient = lenient
+        #: Whether any of its loaders may go over a part of a value more than once.
+        self.tries_twice = False
         #: The hints being built, each with a place for its loader, which recursive ones need.
         self._open: list[tuple[Any, list[Loader]]] = []
 
@@ -178,6 +194,7 @@ class _Builder:
                 raise failure
             return load(repaired)
 
+        self.tries_twice = True
         return _once(load_or_repair)
 
     def _build(self, hint: Any, kind: Any, arguments: tuple[Any, ...]) -> Loader:
@@ -195,7 +212,7 @@ class _Builder:
         if kind is tuple or kind in LISTS or kind in SETS:
             collection = _COLLECTIONS.get(kind, set_of if kind in SETS else list)
             load = self.loader(arguments[0]) if arguments else None
-            return partial(_collect, collection, load)
+            return partial(_collect, collection, load) if load else collection
         return _scalar(kind)
 
     def _mapping(self, key: Any, item: Any) -> Loader:
@@ -204,6 +221,10 @@ class _Builder:
         key_of = (lambda text: load_key(read(text))) if load_key else None
 
         def load_mapping(data: Json) -> dict[Any, Any]:
+            if key_of is None and len(data) <= _PIECE:
+                return {
+                    k: v if load is type(v) else load_member(k, load, v) for k, v in data.items()
+                }
             keys = _load_all(key_of, list(data), data)
             if key_of is not None:
                 set_of(keys)
@@ -218,17 +239,23 @@ class _Builder:
         by_type = {kind: [each for each in options if each[0].allows(kind)] for kind in JSON_TYPES}
 
         def load_union(value: Any) -> Any:
-            failure = None
             candidates = by_type.get(type(value), options)
+            if len(candidates) == 1:  # which fits, since the union does
+                load = candidates[0][1]
+                return load(value) if load else value
+            failure = None
             for schema, load in candidates:
-                if len(candidates) == 1 or schema.fits(value):  # the union is known to fit
+                if schema.fits(value):
                     try:
                         return load(value) if load else value
                     except ValueError as error:
                         failure = error
             raise failure or ValueError("it has none of the allowed shapes")
 
-        return _once(load_union) if len(by_type[dict]) > 1 or len(by_type[list]) > 1 else load_union
+        if len(by_type[dict]) < 2 and len(by_type[list]) < 2:
+            return load_union
+        self.tries_twice = True
+        return _once(load_union)
 
 
 def _once(load: Loader) -> Loader:
@@ -252,7 +279,7 @@ def _once(load: Loader) -> Loader:
 
 
 def _load_all(load: Loader | None, items: list[Any], names: Iterable[str | int]) -> list[Any]:
-    if load is None:
+    if load is None or (load in (int, float) and set(map(type, items)) == {load}):
         return items
     loaded = map(load_member, names, repeat(load), items)
     if len(items) <= _PIECE:

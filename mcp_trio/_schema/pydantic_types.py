@@ -5,6 +5,7 @@ This is the only module that imports pydantic, and it does so only for such a hi
 
 import functools
 import operator
+import sys
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -43,7 +44,11 @@ def holds_pydantic(hint: Any, within: tuple[Any, ...] = ()) -> bool:
     """Whether pydantic must take this hint. Our own classes are not searched: their fields are."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
-        return any(map(is_pydantic_marker, arguments[1:])) or holds_pydantic(arguments[0], within)
+        markers = arguments[1:]
+        # `condate` and its like give only annotated-types' bounds, and None for an unset flag.
+        is_constrained = any(marker is None for marker in markers) and "pydantic" in sys.modules
+        is_marked = is_constrained or any(map(is_pydantic_marker, markers))
+        return is_marked or holds_pydantic(arguments[0], within)
     if origin is Literal or is_record(hint) or hint in within:  # an alias may be recursive
         return False
     if (inner := one_level_in(hint)) is not hint:
@@ -63,14 +68,13 @@ def with_its_field(member: Member, *, as_result: bool = False) -> Member | None:
         return member
     from pydantic.fields import FieldInfo
 
-    fields = [marker for marker in markers if _is_field(marker)]
-    if _is_field(default):
-        field = FieldInfo.from_annotated_attribute(Annotated[Any, *fields, ...], default)
-        hint = Annotated[hint, default]
-    elif default is NO_DEFAULT:
-        field = FieldInfo.from_annotation(Annotated[Any, *fields])
+    fields: Any = Annotated[Any, ..., *filter(_is_field, markers)]
+    if default is NO_DEFAULT:
+        field = FieldInfo.from_annotation(fields)
     else:
-        field = FieldInfo.from_annotated_attribute(Annotated[Any, *fields], default)
+        field = FieldInfo.from_annotated_attribute(fields, default)
+    if _is_field(default):
+        hint = Annotated[hint, default]
     member = attrs.evolve(member, hint=hint, default=NO_DEFAULT)
     if as_result:
         key = field.serialization_alias or member.key
@@ -132,13 +136,14 @@ class _Adapter:
     def __init__(self, hint: Any, convert: Callable[[Any], tuple[_Convert, _Convert]]) -> None:
         """``convert`` returns the validator and the serializer for one of our classes."""
         import pydantic
+        from pydantic_core import SchemaError
 
         self.parts: list[Any] = []
         self._convert = convert
         try:
             self.pydantic: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(self._hint(hint, ()))
             self.pydantic.rebuild(raise_errors=True)
-        except (pydantic.PydanticUserError, NameError) as error:
+        except (pydantic.PydanticUserError, SchemaError, NameError) as error:
             raise _refusal(error) from None
 
     def _hint(self, hint: Any, within: tuple[Any, ...]) -> Any:
@@ -178,7 +183,9 @@ def _translated(marker: Any) -> list[Any]:
 
     if _is_field(marker):
         said = {name: value for name in _OF_THE_VALUE if (value := getattr(marker, name))}
-        return [*(new for m in marker.metadata for new in _translated(m)), pydantic.Field(**said)]
+        labels = [_Labels({"deprecated": True})] if marker.deprecated else []
+        inner = (new for each in marker.metadata for new in _translated(each))
+        return [*inner, pydantic.Field(**said), *labels]
     if is_pydantic_marker(marker):
         return [marker]
     marks = read_markers([marker])
@@ -201,7 +208,8 @@ class _Labels:
 
 
 def _refusal(error: Exception) -> MarkerError:
-    return MarkerError(f"pydantic cannot take it: {str(error).partition(chr(10))[0]}")
+    first_paragraph = str(error).partition("\n\n")[0]
+    return MarkerError(f"pydantic cannot take it: {excerpt(first_paragraph, 400)}")
 
 
 @functools.cache
@@ -247,9 +255,9 @@ def loader(hint: Any, load_ours: Callable[[Any], _Convert | None], *, lenient: b
     from pydantic_core import SchemaValidator
 
     adapter = _Adapter(hint, lambda part: (load_ours(part) or _same, _same))
-    hardened = Hardening(adapter.pydantic.core_schema, SchemaValidator, lenient=lenient)  # type: ignore[arg-type]
+    hardened = Hardening(adapter.pydantic.core_schema, SchemaValidator, lenient=lenient)
     try:  # without this flag, a model is checked by its own validator and not by the rewritten one
-        validator = SchemaValidator(hardened.schema, None, False)  # type: ignore[call-arg]
+        validator = SchemaValidator(hardened.schema, None, False)
     except TypeError:  # older releases lack it
         validator = SchemaValidator(hardened.schema)
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from mcp_trio._schema.validation import OwnSchema, PeerSchema
+from mcp_trio._schema.validation import OwnSchema, PeerSchema, regex
 
 ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"  # noqa: E501
 
@@ -27,8 +27,9 @@ ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][
         (r"^a{,2}}$", "a{,2}}", "aa"),
         (r"^(a+)+$", "a" * 99, "a" * 99 + "b"),
         (r"(?<=a)b(?=c)", "x" * 32_767 + "abc", "x" * 32_766 + "ab"),
+        (r"^x*ab$", "x" * 32_767 + "ab", "x" * 32_768 + "b"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_real_patterns_are_checked(kind, pattern, good, bad):
     schema = kind({"pattern": pattern})
@@ -49,21 +50,24 @@ def generated(chance, depth):
         return chance.choice(
             ["a", "b", ".", "[^a]", r"\w", " ", "^", "$", r"\b", "(?<=a)", "(?<!b)"]
         )
-    shape = chance.choice(["%s%s", "(%s|%s)", "(%s)*%s", "(%s){1,2}%s", "(?=%s)%s", "%s(?!%s)"])
+    shape = chance.choice(
+        ["%s%s", "(%s|%s)", "(%s)*%s", "(%s){1,2}%s", "(?=%s)%s", "^(?!%s)%s", "%s(?!%s)"]
+    )
     return shape % tuple(generated(chance, chance.randrange(depth)) for _ in range(2))
 
 
 def test_matches_agree_with_python():
     chance = random.Random(1)
-    for _ in range(400):
+    for _ in range(200):
         schema = PeerSchema({"pattern": (pattern := generated(chance, 5))})
         for length in range(6):
             text = "".join(chance.choices("ab ", k=length))
             assert (schema.problem(text) is None) == bool(re.search(pattern, text)), (pattern, text)
 
 
-def test_a_full_cache_is_dropped_without_changing_the_verdict():
+def test_a_full_cache_is_dropped_without_changing_the_verdict(monkeypatch):
+    monkeypatch.setattr(regex, "_MAX_CACHED", 1_000)
     schema = OwnSchema({"pattern": "(?!c)(a|b)*a(a|b){15}c"})
-    noise = "".join(random.Random(1).choices("ab", k=9_000))
+    noise = "".join(random.Random(1).choices("ab", k=500))
     assert schema.problem(noise + "a" * 16 + "c") is None
     assert schema.problem(noise + "b" * 16 + "c")

@@ -180,9 +180,10 @@ async def test_more_may_be_taken_than_the_schema_shows(hint, sent, expected):
         (Page, {"pageSize": 51}, "x.pageSize: "),
         (Annotated[Point, Field(description="Where.")], {"x": "1"}, '"1" is not of type'),
         (Annotated[pydantic.StrictInt, mcp_trio.Field(le=5)], 6, "less than or equal to 5"),
+        (pydantic.condate(gt=DAY), TEXT, "x: Input should be greater than 2026-01-02"),
         (Annotated[int | None, Field(ge=1)], 0, "x: Input should be greater"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 async def test_a_bad_argument_is_named(hint, sent, message):
     tool, given = taking(hint)
@@ -353,9 +354,10 @@ class Unfinished(BaseModel):
         (Annotated[subprocess.Popen, Field()], "x: pydantic cannot take it"),
         (Unfinished, "x: pydantic cannot take it: .*Missing"),
         (Annotated[int, Field(validation_alias=AliasPath("a", 0))], "x: an AliasPath"),
+        (Annotated[str, Field(pattern="(")], "x: pydantic cannot take it: .*unclosed group"),
         (SdkContext, "x has the Context of another library; use mcp_trio.Context"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_cannot_be_honoured_is_refused_at_once(hint, message):
     with pytest.raises(TypeError, match=message):

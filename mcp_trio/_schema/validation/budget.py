@@ -6,6 +6,9 @@ from contextvars import ContextVar, Token
 from time import perf_counter, thread_time
 from typing import Any, Self
 
+#: A verdict that took fewer seconds than this is quicker to reach again than to keep.
+WORTH_REMEMBERING = 20e-6
+
 _FREE_STEPS = 5_000
 _INTERVAL = 0.002  # seconds between two readings of the CPU clock, which is a system call
 

@@ -188,7 +188,7 @@ class Compiler:
             with suppress(ValueError):
                 return native.native_pattern(pattern), True
         try:
-            return self._patterns.compile(pattern).search, False
+            return self._patterns.compile(pattern), False
         except TooCostlyError:
             raise
         except ValueError as error:

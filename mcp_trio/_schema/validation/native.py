@@ -11,7 +11,7 @@ Its cost is therefore at most a small constant for each byte of the value.
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -32,8 +32,6 @@ _MAX_PATTERN_BYTES = 10_000_000
 _MAX_BACKTRACKING = 100_000
 _MAX_BACKTRACKED_LENGTH = 1_000
 
-Shortcut = Callable[[Any], bool | None]
-
 
 @attrs.frozen
 class _Proof:
@@ -53,7 +51,7 @@ class _Proof:
     depth: int = 0
 
 
-def add_shortcuts(root: Subschema, subschemas: Iterable[Subschema]) -> Shortcut | None:
+def add_shortcuts(root: Subschema, subschemas: Iterable[Subschema]) -> "Shortcut | None":
     """Give the cheap rules for arrays and objects a shortcut, and return one for the root."""
     prover = _Prover()
     for subschema in subschemas:
@@ -61,8 +59,8 @@ def add_shortcuts(root: Subschema, subschemas: Iterable[Subschema]) -> Shortcut 
             if isinstance(rule, Items | Properties):
                 proof = prover.rule(rule, 0)
                 if proof is not None and not proof.bounds:  # it may be applied many times
-                    rule.shortcut = _shortcut(proof.schema)
-    return None if (proof := prover.subschema(root, 0)) is None else _shortcut(proof.schema)
+                    rule.shortcut = Shortcut(proof.schema).verdict
+    return None if (proof := prover.subschema(root, 0)) is None else Shortcut(proof.schema)
 
 
 class _Prover:
@@ -157,21 +155,30 @@ def _to_parts(
     )
 
 
-def _shortcut(schema: Json) -> Shortcut:
-    """Return a check that is compiled on first use, and returns None where it cannot judge."""
-    is_valid: Predicate | None = None
+class Shortcut:
+    """A native check that is compiled on first use.
 
-    def check(value: Any) -> bool | None:
-        nonlocal is_valid
+    Attributes:
+        is_valid: The check itself, for a caller that has no time for another call in between. It
+            raises ValueError where it cannot judge, as for a lone surrogate.
+    """
+
+    __slots__ = ("_schema", "is_valid")
+
+    def __init__(self, schema: Json) -> None:
+        self._schema = schema
+        self.is_valid: Predicate = self._compile_and_check
+
+    def _compile_and_check(self, value: Any) -> bool:
+        self.is_valid = _unable  # which stays if it cannot be compiled
+        self.is_valid = _compile(self._schema)
+        return self.is_valid(value)
+
+    def verdict(self, value: Any) -> bool | None:
         try:
-            if is_valid is None:
-                is_valid = _unable
-                is_valid = _compile(schema)
-            return is_valid(value)
-        except ValueError:  # Rust's strings cannot hold a lone surrogate
+            return self.is_valid(value)
+        except ValueError:
             return None
-
-    return check
 
 
 def _unable(value: object) -> bool:
@@ -221,7 +228,7 @@ def backtracking_pattern(pattern: str) -> Predicate:
 @functools.cache
 def native_metaschema(uri: str) -> Predicate:
     """Return a test of whether a value is a schema of the dialect with this URI."""
-    check = _shortcut({"$schema": uri, "$ref": uri})
+    check = Shortcut({"$schema": uri, "$ref": uri}).verdict
     return lambda value: bool(check(value))
 
 

@@ -5,8 +5,8 @@ states as the text reaches them. A lookaround is an automaton of its own, which 
 once and answers for every position. Nothing ever backtracks.
 """
 
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
 from itertools import accumulate, chain
 from operator import attrgetter, getitem
 from typing import Any
@@ -29,14 +29,18 @@ class Patterns:
     """The compiled patterns of one schema, which share one bound on what they cache."""
 
     def __init__(self) -> None:
-        self._compiled: dict[str, Automaton] = {}
+        self._compiled: dict[str, Callable[[str], bool]] = {}
         self._automata: list[Automaton] = []
         self._cached = 0
 
-    def compile(self, pattern: str) -> "Automaton":
-        """Raise ValueError if the pattern is malformed, unsupported or too large."""
+    def compile(self, pattern: str) -> Callable[[str], bool]:
+        """Return a search. Raises ValueError if the pattern is malformed or unsupported."""
         if pattern not in self._compiled:
-            self._compiled[pattern] = Automaton(parse(pattern), self, backwards=False)
+            searches = [
+                (Automaton(tree, self, backwards=False).search, wanted)
+                for tree, wanted in _conjuncts(parse(pattern))
+            ]
+            self._compiled[pattern] = partial(_all, searches) if searches[1:] else searches[0][0]
         return self._compiled[pattern]
 
     def add(self, automaton: "Automaton") -> None:
@@ -48,6 +52,29 @@ class Patterns:
             self._cached = 0
             for automaton in self._automata:
                 automaton.forget()
+
+
+def _conjuncts(tree: Tree) -> Iterator[tuple[Tree, bool]]:
+    """Split ``^(?!a)b`` into ``^a``, which must not match, and ``^b``, which must.
+
+    Most real lookaheads stand there, and a search without any is several times as fast.
+    """
+    if isinstance(tree, Series) and tree.parts[:1] == ("^",):
+        rest = list(tree.parts[:0:-1])
+        while rest and isinstance(look := rest[-1], Look) and look.ahead:
+            yield Series(("^", look.part)), not look.negated
+            rest.pop()
+        tree = Series(("^", *reversed(rest)))
+    yield tree, True
+
+
+def _all(searches: list[tuple[Callable[[str], bool], bool]], text: str) -> bool:
+    budget = Budget.current()
+    for search, wanted in searches:
+        budget.tick()
+        if search(text) is not wanted:
+            return False
+    return True
 
 
 class _State(dict[Any, "_State"]):
@@ -93,9 +120,15 @@ class Automaton:
 
     def search(self, text: str) -> bool:
         """Return whether any part of the text matches."""
-        if len(text) <= _PIECE and not self._looks:
+        if self._looks:
+            return bool(self._matches(text)[-1])
+        if len(text) <= _PIECE:
             return reduce(getitem, text, self._first)[_END].matched
-        return bool(self._matches(text)[-1])
+        budget, state = Budget.current(), self._first
+        for start in range(0, len(text), _PIECE):
+            budget.tick()
+            state = reduce(getitem, text[start : start + _PIECE], state)
+        return state[_END].matched
 
     def _matches(self, text: str) -> bytearray:
         """Return for each position, from the start of the text, whether a match ends there."""

@@ -13,10 +13,9 @@ from typing import Any
 import attrs
 
 from ..._wire.jsonrpc import Json
-from .budget import Budget
+from .budget import WORTH_REMEMBERING, Budget
 from .values import JSON_TYPES, plain_type, show
 
-_WORTH_REMEMBERING = 20e-6  # seconds
 _PIECE = 256  # parts of a value that the native validator is asked about at a time
 
 Predicate = Callable[[Any], bool]
@@ -106,7 +105,7 @@ class Subschema:
                 break
         # Nothing slow is worked out twice. That keeps the cost linear where several paths through
         # the schema lead to one part of the value, and when a failure is explained afterwards.
-        if perf_counter() - started > _WORTH_REMEMBERING:
+        if perf_counter() - started > WORTH_REMEMBERING:
             budget.remember(self, value, verdict)
         return verdict
 

@@ -14,7 +14,7 @@ from .values import size_of
 
 #: The CPU time, in seconds, for compiling a peer's schema, and for checking a mebibyte against it.
 COMPILE_TIME = 0.08
-CHECK_TIME = 0.15
+CHECK_TIME = 0.18
 
 _TOO_DEEP = "it is nested too deeply"
 
@@ -44,15 +44,18 @@ class OwnSchema(_Schema):
             require_well_formed(schema)
 
     def fits(self, value: Any) -> bool:
-        if self._shortcut is not None and (verdict := self._shortcut(value)) is not None:
-            return verdict
+        if self._shortcut is not None:
+            try:
+                return self._shortcut.is_valid(value)
+            except ValueError:
+                pass
         with suppress(RecursionError), Budget.current() as budget:
             return self._root.fits(value, budget)
         return False
 
     def problem(self, value: Any) -> str | None:
         """Say what is wrong with ``value``, naming the fields, or return None if it fits."""
-        if self._shortcut is not None and self._shortcut(value):
+        if self._shortcut is not None and self._shortcut.verdict(value):
             return None
         try:
             with Budget.current() as budget:
@@ -93,7 +96,7 @@ class PeerSchema(_Schema):
         Raises:
             TooCostlyError: There was no verdict within ``seconds`` for each mebibyte of the value.
         """
-        if self._shortcut is not None and self._shortcut(value):
+        if self._shortcut is not None and self._shortcut.verdict(value):
             return None
         with Budget(seconds, extend=lambda: seconds * _further_mebibytes(value)) as budget:
             try:

@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Hashable
+from time import perf_counter
 from typing import Any
 
 import msgspec
 
-from .budget import Budget
+from .budget import WORTH_REMEMBERING, Budget
 
 NUMBERS = (int, float)
 JSON_TYPES = (dict, list, str, bool, *NUMBERS, type(None))
@@ -95,17 +96,18 @@ def are_unique(items: list[Any]) -> bool:
 
 
 def _key(value: Any, budget: Budget) -> Hashable:
-    """Return what equal values share. For a container it is a digest, which is worked out once."""
+    """Return what equal values share. For a container it is a digest."""
     budget.tick()
     if not isinstance(value, dict | list | tuple):
         return scalar_key(value)
     if (known := budget.verdicts.get(id(value))) and _key in known:
         return known[_key]  # type: ignore[no-any-return]
+    started = perf_counter()
     if isinstance(value, dict):
         parts: Any = {name: _key(value[name], budget) for name in sorted(value)}
     else:
         parts = [_key(item, budget) for item in value]
     key = (hashlib.blake2b(ascii(parts).encode(), digest_size=20).digest(),)
-    if value:
+    if perf_counter() - started > WORTH_REMEMBERING:
         budget.remember(_key, value, key)
     return key

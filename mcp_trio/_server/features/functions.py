@@ -128,7 +128,7 @@ async def read_arguments(arguments: Arguments, values: Json) -> Json:
 
     That takes no less time, but other requests go on meanwhile, and it can be cancelled.
     """
-    if not arguments.are_large(values):
+    if arguments.are_flat or not arguments.are_large(values):
         return arguments.read(values)
 
     def read() -> Json:

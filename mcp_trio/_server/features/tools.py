@@ -68,7 +68,7 @@ class ToolHandler:
             self.param_headers = headers.param_headers(tool.input_schema)
         except ValueError as error:
             raise ValueError(f"{tool.name}: {error}") from None
-        self._nested_headers = {h: path for h, path in self.param_headers.items() if path[1:]}
+        self._nested_headers = [path for path in self.param_headers.values() if path[1:]]
         self.listing = checked_wire(tool)
 
     def _derive_output_schema(self) -> Json:
@@ -92,9 +92,11 @@ class ToolHandler:
     async def call(self, request: Request, arguments: Json) -> Json:
         try:
             try:
-                if self._nested_headers:
+                if self._arguments.are_flat:
+                    keywords = self._arguments.read(arguments)
+                else:
                     self._refuse_hidden_headers(arguments)
-                keywords = await read_arguments(self._arguments, arguments)
+                    keywords = await read_arguments(self._arguments, arguments)
             except ValueError as error:
                 return _failed(f"invalid arguments for {self._tool.name}: {error}")
             return self._result(await self._function.run(request, keywords))
@@ -107,7 +109,7 @@ class ToolHandler:
 
     def _refuse_hidden_headers(self, arguments: Json) -> None:
         """A value inside JSON text would reach the handler with no header for a gateway to see."""
-        for path in self._nested_headers.values():
+        for path in self._nested_headers:
             holder: Any = arguments
             for depth, name in enumerate(path[:-1], 1):
                 if isinstance(holder := holder.get(name), str):
