@@ -33,6 +33,7 @@ from .validation import Budget, size_of
 
 _Convert = Callable[[Any], Any]
 
+_OLDEST = (2, 11)
 _PLACEHOLDER = "x-mcp-trio-part"
 _MAX_ERRORS_READ = 1_000
 _MAX_PROBLEMS = 5
@@ -138,6 +139,8 @@ class _Adapter:
         import pydantic
         from pydantic_core import SchemaError
 
+        if tuple(map(int, pydantic.VERSION.split(".")[:2])) < _OLDEST:
+            raise MarkerError(f"it needs pydantic 2.11 or later, not {pydantic.VERSION}")
         self.parts: list[Any] = []
         self._convert = convert
         try:

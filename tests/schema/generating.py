@@ -114,18 +114,20 @@ _LEAVES = [
 
 def hostile_case(random, size):
     """Return a schema that multiplies its work, and a value of up to about ``size`` bytes."""
-    length = random.choice([1, 2, 5, 20, 45])
+    length = random.choice([1, 2, 5, 12, 20])
     forms = random.sample(list(REFERENCES.values()), 3)
     steps = random.sample(_IN_PLACE, 2) + random.sample(_TO_PARTS, random.randint(0, 2))
-    fan = random.choice([1, 1, 3, 30])
+    fan, relentless = random.choice([1, 1, 3, 10]), random.random() < 0.7
 
     def link(n):
         step = random.choice(steps)
         back = step in _TO_PARTS and random.random() < 0.3
         pair = (random.choice(forms)(random.randrange(n) if back else n) for _ in range(2))
-        return step(*pair) if fan == 1 else {"allOf": [step(*pair)] * fan}
+        applied = step(*pair) if fan == 1 else {"allOf": [step(*pair)] * fan}
+        # A condition is evaluated whatever its verdict, so that no early failure spares the rest.
+        return {"if": applied, "allOf": [random.choice(forms)(n)]} if relentless else applied
 
-    end = random.choice(_COSTLY + _ASSERTIONS[:5])
+    end = {"if": {"oneOf": random.choices(_COSTLY + _ASSERTIONS[:5], k=fan)}}
     again = {"$ref": f"#/$defs/d{random.choice([0, length])}"}
     schema = linked(length, link, {**end, "items": again, "additionalProperties": again})
 

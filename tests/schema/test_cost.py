@@ -34,7 +34,7 @@ def search(seeds, sizes):
 
 
 def search_quickly():
-    search(range(16), [100, 10_000, 200_000])
+    search(range(20), [100, 10_000, 200_000])
 
 
 def search_at_length():

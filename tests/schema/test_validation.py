@@ -83,9 +83,7 @@ def test_each_keyword_is_enforced_and_explained(kind, schema, good, bad, words):
     assert words in kind(schema).problem(bad)
 
 
-@settings(
-    max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
+@settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(small_cases())
 def test_verdicts_agree_with_another_validator(case):
     schema, values = case
