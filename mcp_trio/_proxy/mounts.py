@@ -56,7 +56,7 @@ class Mounts:
             "resources/subscribe": self._subscribe,
             "resources/unsubscribe": self._unsubscribe,
             methods.LISTEN: self._listen,
-            **{name: self._list for name, facts in methods.METHODS.items() if facts.listing},
+            **dict.fromkeys(own.LISTS, self._list),
         }
         server._mounts.append(self)
         router = server._router

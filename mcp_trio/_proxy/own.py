@@ -7,6 +7,14 @@ from .._server.features.registry import Registry
 from .._wire import headers
 from .._wire.jsonrpc import Json
 
+#: The list methods whose entries a server can have of its own, and the catalog that holds each's.
+LISTS = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "templates",
+}
+
 _MAX_RELAYED_HEADERS = 100_000
 
 
@@ -34,13 +42,7 @@ def has_resource(registry: Registry, uri: object) -> bool:
 
 def listed(registry: Registry, method: str) -> list[Json]:
     """Return the server's own entries for a list method."""
-    catalog = {
-        "tools/list": registry.tools,
-        "prompts/list": registry.prompts,
-        "resources/list": registry.resources,
-        "resources/templates/list": registry.templates,
-    }[method]
-    return [handler.listing for handler in catalog.values()]
+    return [handler.listing for handler in getattr(registry, LISTS[method]).values()]
 
 
 def note_headers(registry: Registry, tools: list[object]) -> None:

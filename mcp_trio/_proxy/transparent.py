@@ -36,7 +36,7 @@ class TransparentProxy:
             "resources/subscribe": self._subscribe,
             "resources/unsubscribe": self._unsubscribe,
             methods.LISTEN: self._listen,
-            **{name: self._list for name, facts in methods.METHODS.items() if facts.listing},
+            **dict.fromkeys(own.LISTS, self._list),
         }
         router.add_detour(self._route)
         router.notification_fallback = self._notify
@@ -90,8 +90,7 @@ class TransparentProxy:
         return result
 
     def _own_capabilities(self) -> Json:
-        lists = (name for name, facts in methods.METHODS.items() if facts.listing)
-        kinds = {name.partition("/")[0] for name in lists if own.listed(self._registry, name)}
+        kinds = {name.partition("/")[0] for name in own.LISTS if own.listed(self._registry, name)}
         return {kind: self._router.capabilities[kind] for kind in kinds}
 
     async def _list(self, request: Request, local: Handler) -> Json:
