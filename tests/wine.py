@@ -96,6 +96,15 @@ def pytest_configure():
     psutil.Process.open_files = psutil.Process.net_connections = lambda *_: []
 
 
+def pytest_collection_modifyitems(items):
+    """Wine's server looks at every socket for each event, so these would take many minutes."""
+    import pytest
+
+    for item in items:
+        if "thousand" in item.name:
+            item.add_marker(pytest.mark.skip(reason="too many sockets for Wine"))
+
+
 def main(arguments):
     prepare()
     named = any(argument.startswith("tests") for argument in arguments)

@@ -139,7 +139,9 @@ class HandshakeSession(Session):
                 isinstance(news, Notification) and follows_a_gap(news)
             ):
                 on_event(types.EventsMissed())
-            if isinstance(news, Notification) and (event := read_event(news, wanted)):
+            if isinstance(news, Notification) and (
+                event := read_event(news, wanted, self.inbox.flood_log)
+            ):
                 if isinstance(event, types.ResourceUpdated) and not self._concerns(event.uri, uris):
                     return
                 if verbatim is None:

@@ -59,7 +59,8 @@ class Inbox:
         busy = RemoteError(INTERNAL_ERROR, f"over {MAX_SERVER_REQUESTS:,} requests at once")
         memory = Budget(memory_budget(options.max_message_size), "the open requests are too large")
         self._slots = Slots(MAX_SERVER_REQUESTS, busy, memory, lambda: None)
-        self._log = FloodLog()
+        #: For whatever this connection's server may repeat without end.
+        self.flood_log = FloodLog()
         self._dispatcher = Dispatcher[_Question](nursery, self._slots, self._answer, self._explain)
         self._unsent_replies = 0
         self._reader: trio.lowlevel.Task | None = None
@@ -83,7 +84,7 @@ class Inbox:
                         message,
                         "on_log",
                         on_log,
-                        read_tolerantly(types.LogMessage, message.params, self._log),
+                        read_tolerantly(types.LogMessage, message.params, self.flood_log),
                     )
         elif isinstance(message, Notification) and message.method not in NOTIFICATIONS:
             if (on_notification := self._callbacks.on_notification) is not None:
@@ -100,7 +101,7 @@ class Inbox:
     def _accept(self, asked: Request | list[Request]) -> None:
         requests = asked if isinstance(asked, list) else [asked]
         if not self.answers_requests:
-            self._log.warning("ignored a request, which a stateless server must not send")
+            self.flood_log.warning("ignored a request, which a stateless server must not send")
         elif self._slots.used + self._unsent_replies + len(requests) > 2 * MAX_SERVER_REQUESTS:
             self._transport.end(f"the server has over {MAX_SERVER_REQUESTS:,} requests open")
         else:
@@ -152,7 +153,7 @@ class Inbox:
         self, message: Notification, name: str, callback: Callable[..., object], *arguments: object
     ) -> None:
         if not self.unread.offer((name, callback, arguments), [message.method, message.params]):
-            self._log.warning("dropping messages: %s is behind by %s", name, FULL)
+            self.flood_log.warning("dropping messages: %s is behind by %s", name, FULL)
         elif len(self.unread) == 1:
             self._all_read = trio.Event()
             self._nursery.start_soon(self._run_callbacks)
@@ -165,7 +166,7 @@ class Inbox:
             try:
                 await call(callback, *arguments)
             except Exception as error:  # noqa: BLE001
-                self._log.error(name + " failed", cause=error)
+                self.flood_log.error(name + " failed", cause=error)
             self.unread.take()
         self._all_read.set()
 
@@ -180,5 +181,5 @@ class Inbox:
             with suppress(TypeError, ValueError):
                 encode(Response(asked.id, failure))
                 return failure
-        self._log.error("the callback for %r failed", asked.method, cause=failure)
+        self.flood_log.error("the callback for %r failed", asked.method, cause=failure)
         return RemoteError(INTERNAL_ERROR, "the client's callback failed")

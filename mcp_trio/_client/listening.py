@@ -80,11 +80,10 @@ class Subscription:
         self._readers.unpark_all()
 
     def _add(self, event: types.Event) -> None:
-        uri = getattr(event, "uri", None)  # An event keeps nothing else of its notification.
-        if not self._events.offer(event, uri):
+        if not self._events.offer(event, content := event.to_wire()):
             self._events.clear()
             self._events.offer(types.EventsMissed(), None)
-            self._events.offer(event, uri)
+            self._events.offer(event, content)
         self._readers.unpark_all()
 
     @trio.lowlevel.enable_ki_protection

@@ -10,7 +10,7 @@ import trio
 
 from .. import types
 from .._errors import McpError, ProtocolError, RemoteError
-from .._log import log
+from .._log import FloodLog, log
 from .._rpc import pipeline
 from .._scopes.deadlines import Deadline
 from .._text import excerpt
@@ -43,7 +43,9 @@ def follows_a_gap(notification: Notification) -> bool:
     return meta_of(notification.params).get(methods.EVENTS_MISSED) is True
 
 
-def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> types.Event | None:
+def read_event(
+    notification: Notification, wanted: types.SubscriptionFilter, flood_log: FloodLog
+) -> types.Event | None:
     """Return the event that a notification stands for, if it is of a wanted kind."""
     with suppress(ValueError):
         if notification.method in methods.LIST_CHANGES:
@@ -52,10 +54,12 @@ def read_event(notification: Notification, wanted: types.SubscriptionFilter) -> 
                 return event()  # type: ignore[call-arg]
         elif notification.method == methods.RESOURCE_UPDATED and wanted.resource_subscriptions:
             return types.ResourceUpdated(
-                uri=read_tolerantly(types.ResourceUpdated, notification.params).uri
+                uri=read_tolerantly(types.ResourceUpdated, notification.params, flood_log).uri
             )
         elif notification.method == methods.TASK_CHANGED and wanted.task_ids:
-            status = read_tolerantly(types.TaskStatus, without_hop_keys(notification.params))
+            status = read_tolerantly(
+                types.TaskStatus, without_hop_keys(notification.params), flood_log
+            )
             return status if status.task_id in wanted.task_ids else None
     return None
 
@@ -108,7 +112,11 @@ class Session:
     ) -> Json:
         """``extension`` is declared for this request alone, where the revision allows that."""
         request = self._build(method, params, extension)
-        on_related = None if on_progress is None else _track_progress(request, on_progress)
+        on_related = (
+            None
+            if on_progress is None
+            else _track_progress(request, on_progress, self.inbox.flood_log)
+        )
         try:
             return await self.transport.exchange(request, on_related, headers, deadline)
         finally:
@@ -178,7 +186,7 @@ class Session:
                 ended_by_server.cancel()
             elif verbatim is not None:
                 verbatim(notification)
-            elif event := read_event(notification, wanted):
+            elif event := read_event(notification, wanted, self.inbox.flood_log):
                 if follows_a_gap(notification):
                     on_event(types.EventsMissed())
                 on_event(event)
@@ -214,7 +222,7 @@ class Session:
             self.tools.invalidate()
 
 
-def _track_progress(request: Request, on_progress: OnProgress) -> OnRelated:
+def _track_progress(request: Request, on_progress: OnProgress, flood_log: FloodLog) -> OnRelated:
     # The transport finds the caller by the token, so the token is the request's id.
     meta = meta_of(request.params) | {revisions.PROGRESS_TOKEN: request.id}
     request.params = {**request.params, "_meta": meta}
@@ -222,7 +230,7 @@ def _track_progress(request: Request, on_progress: OnProgress) -> OnRelated:
     async def on_related(notification: Notification) -> None:
         if notification.method == methods.PROGRESS:
             try:
-                progress = read_tolerantly(types.Progress, notification.params)
+                progress = read_tolerantly(types.Progress, notification.params, flood_log)
             except ValueError:
                 return
             await call(on_progress, progress)

@@ -8,6 +8,7 @@ from .. import types
 from .._client.client import Client
 from .._client.listening import Subscription
 from .._client.session import read_event
+from .._log import FloodLog
 from .._wire import methods
 from .._wire.jsonrpc import Notification, without_hop_keys
 
@@ -24,10 +25,11 @@ class Feed(Subscription):
         super().__init__(client._supervisor, wanted)
         self._deliver = deliver
         self._verbatim = self._take
+        self._flood_log = FloodLog()
 
     def _take(self, news: Notification) -> None:
         is_an_extensions = self._wanted.extra and news.method not in methods.NOTIFICATIONS
-        if is_an_extensions or read_event(news, self._wanted):
+        if is_an_extensions or read_event(news, self._wanted, self._flood_log):
             self._deliver(Notification(news.method, without_hop_keys(news.params)))
 
     def _add(self, event: types.Event) -> None:

@@ -197,6 +197,14 @@ async def test_a_flood_makes_one_warning(protocol, message, caplog):
     assert len(warnings(caplog)) == 1
 
 
+async def test_a_stray_field_in_every_report_makes_one_warning(caplog):
+    async with flooded_client(
+        "tcp", before_the_reply(progress(progress=1, total=""), 100)
+    ) as client:
+        await client.call_tool("t", on_progress=lambda _: None)
+    assert len(warnings(caplog)) == 1
+
+
 async def test_malformed_items_make_one_warning_and_too_many_fail_the_listing(caplog):
     counts = iter([100, 100_000])
     script = {"prompts/list": lambda request: [(reply(request, prompts=[0] * next(counts)), 1)]}

@@ -140,7 +140,7 @@ class DuplexConnection:
             stranger = False
             if self._unread > _MAX_UNREAD_REPLIES and self._outbox.congested:
                 await self._outbox.drain()
-            if self._pacer.is_due():
+            if type(parsed) is list or self._pacer.is_due():  # A batch is a turn's worth.
                 await self._pacer.pause()
 
     def _deliver(self, frame: bytes) -> Message | list[Message]:
