@@ -46,40 +46,38 @@ class Pool:
     async def run(self, stop: trio.Event, on_ready: Callable[[Report], None]) -> int:
         """Keep the workers until ``stop`` is set and they have drained, and return 0.
 
-        If one cannot start at all, end the rest and return its exit status.
+        If the first cannot start, return its exit status. The others start once it serves, so that
+        a fault in the server is shown only once.
         """
-        status = 0
+        status, has_served = 0, False
 
-        async def keep(first: bool) -> None:
+        def note_ready(report: Report) -> None:
+            nonlocal has_served
+            if not has_served:
+                has_served = True
+                on_ready(report)
+                for _ in range(self.size - 1):
+                    nursery.start_soon(keep_one)
+
+        async def keep_one() -> None:
             nonlocal status
-            ready = trio.Event()
-
-            def note_ready(report: Report) -> None:
-                if first and not ready.is_set():
-                    on_ready(report)
-                    # The others follow, so that a fault in the server is shown only once.
-                    for _ in range(self.size - 1):
-                        nursery.start_soon(keep, False)
-                ready.set()
-
             failures = 0
             while not stop.is_set():
                 began = trio.current_time()
                 returncode, ending = await self._run_one(stop, note_ready)
                 if stop.is_set():
-                    return
-                if not ready.is_set():
+                    break
+                if not has_served:
                     status = returncode if returncode and returncode > 0 else 1
-                    self.say(f"a worker could not start: {ending}")
-                    nursery.cancel_scope.cancel()
-                    return
+                    self.say(f"the server could not start: {ending}")
+                    break
                 failures = 0 if trio.current_time() - began > _STABLE_AFTER else failures + 1
                 self.say(f"{ending}; starting another")
                 with trio.move_on_after(min(_MAX_DELAY, 0.05 * 2 ** min(failures, 10))):
                     await stop.wait()
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(keep, True)
+            nursery.start_soon(keep_one)
         return status
 
     async def _run_one(

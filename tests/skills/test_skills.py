@@ -165,8 +165,8 @@ async def test_a_path_that_leads_out_of_the_folder_is_not_saved(tmp_path, nurser
 
     write_skill(tmp_path / "one")
     server = serving(tmp_path, tampering(escape))
-    (listener,) = await nursery.start(mcp_trio.serve_tcp, server, 0)
-    address = "{}:{}".format(*listener.socket.getsockname())
-    failed = await run("skill", "one", "--save", tmp_path / "out", "--tcp", address)
+    (listener,) = await nursery.start(mcp_trio.serve_http, server, 0)
+    address = "http://{}:{}/mcp".format(*listener.socket.getsockname())
+    failed = await run("skill", "one", "--save", tmp_path / "out", "--url", address)
     assert b"unsafe path" in failed.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["one"]
