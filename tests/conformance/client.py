@@ -64,11 +64,21 @@ async def echo_a_schema(client):
     await client.call_tool("json_schema_echo", {"schema": schema})
 
 
+async def load_a_skill(client):
+    (skill,) = await client.list_skills()
+    for file in skill.resources:
+        await client.read_skill(skill, file.uri.removeprefix(skill.uri.removesuffix("SKILL.md")))
+
+
 STEPS = {
     "http-custom-headers": make_the_given_calls,
     "http-standard-headers": use_every_feature,
     "json-schema-2020-12-preservation": echo_a_schema,
     "json-schema-ref-no-deref": list_tools,
+    "sep-2640-client-no-prefetch": mcp_trio.Client.list_skills,
+    "sep-2640-client-verify-digest": load_a_skill,
+    "sep-2640-client-verify-frontmatter": load_a_skill,
+    "sep-2640-client-verify-size": load_a_skill,
 }
 
 
@@ -81,6 +91,9 @@ REFUSALS = {
     "auth/metadata-issuer-mismatch": "claims another issuer",
     "auth/resource-mismatch": "is for https://evil.example.com/mcp",
     "auth/scope-retry-limit": "more than was granted",
+    "sep-2640-client-verify-digest": "does not match its digest",
+    "sep-2640-client-verify-frontmatter": "front matter",
+    "sep-2640-client-verify-size": "the size of",
 }
 
 
@@ -129,7 +142,7 @@ async def main(url):
 if __name__ == "__main__":
     try:
         trio.run(main, sys.argv[1])
-    except mcp_trio.AuthError as error:
+    except (mcp_trio.AuthError, mcp_trio.ProtocolError) as error:
         if SCENARIO not in REFUSALS or REFUSALS[SCENARIO] not in str(error):
             raise
     print("finished")

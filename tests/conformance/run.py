@@ -29,6 +29,16 @@ NOT_SUPPORTED = {
     "server": ["tasks-status-notifications"],
 }
 
+# These are in no requirements file, so they are run by name. A skipped check fails them, since a
+# subject without skills would skip them all.
+SKILLS = {
+    "client": [
+        f"sep-2640-client-{name}"
+        for name in ("no-prefetch", "verify-digest", "verify-size", "verify-frontmatter")
+    ],
+    "server": [f"sep-2640-skills-{name}" for name in ("directory", "enumeration", "manifest")],
+}
+
 SCENARIO_TIMEOUT = 180  # the suite starts all of a revision's clients at once
 SUITE_TIMEOUT = 600
 TRIES_WHEN_LATE = 8
@@ -37,7 +47,8 @@ TRIES_WHEN_LATE = 8
 def scenarios_of(leg, revision):
     path = npm.script("conformance").parents[1] / "requirements" / f"{revision}.yaml"
     listed = yaml.safe_load(path.read_text("utf-8"))
-    return listed[leg] + [each["scenario"] for each in listed["not_scored"] if each["leg"] == leg]
+    unscored = [each["scenario"] for each in listed["not_scored"] if each["leg"] == leg]
+    return listed[leg] + unscored + (SKILLS[leg] if revision == REVISIONS[-1] else [])
 
 
 def matches(name, patterns):
@@ -78,7 +89,7 @@ class Suite:
         """Judge the newest run of a scenario."""
         stem = f"server-{name}" if self.leg == "server" else name
         runs = self.output.glob(f"{stem}-[0-9][0-9][0-9][0-9]-??-??T*Z")
-        return judge(max(runs, default=None), self.leg)
+        return judge(max(runs, default=None), self.leg, may_skip=name not in SKILLS[self.leg])
 
 
 async def check(suite, names, *, one_by_one):
@@ -88,7 +99,7 @@ async def check(suite, names, *, one_by_one):
         await suite.run_all()
     passed = failed = checks = 0
     for name in names:
-        if one_by_one:
+        if one_by_one or name in SKILLS[suite.leg]:
             await suite.run_one(name)
         for _ in range(TRIES_WHEN_LATE):
             if not suite.verdict(name).only_late:

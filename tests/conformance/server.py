@@ -4,6 +4,7 @@ import io
 import sys
 import wave
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Literal
 
 import attrs
@@ -23,6 +24,8 @@ async def ask_before_the_task(request, call_next):
 server = mcp_trio.Server(
     "conformance", version=mcp_trio.__version__, middleware=[ask_before_the_task]
 )
+
+server.add_skills(Path(__file__).with_name("skills"))
 
 PIXEL = bytes.fromhex(
     "89504e470d0a1a0a0000000d4948445200000001000000010802000000907753de"

@@ -15,13 +15,14 @@ class Verdict:
     only_late: bool = False
 
 
-def judge(folder, leg):
+def judge(folder, leg, *, may_skip=True):
     """Read one scenario's results. ``folder`` is ``None`` if the suite left none."""
     if folder is None or not (folder / "checks.json").exists():
         return Verdict(0, ["the suite recorded no result"])
     checks = json.loads((folder / "checks.json").read_text("utf-8"))
     passed = [check for check in checks if check["status"] == "SUCCESS"]
-    failed = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
+    bad = ("FAILURE", "WARNING") if may_skip else ("FAILURE", "WARNING", "SKIPPED")
+    failed = [check for check in checks if check["status"] in bad]
     faults = [
         f"{check['id']}: {check.get('errorMessage') or check['description']}" for check in failed
     ]

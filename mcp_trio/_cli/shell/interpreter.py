@@ -14,6 +14,7 @@ from ..commands.listen import describe, listen
 from ..commands.prompts import prompt, prompts
 from ..commands.request import request
 from ..commands.resources import read, resources
+from ..commands.skills import skill, skills
 from ..commands.task import task
 from ..commands.tools import tools
 from ..connection import ConnectingCommand
@@ -104,7 +105,20 @@ def exit_command() -> None:
     raise Leave
 
 
-_SHARED = [info, tools, call, task, resources, read, prompts, prompt, listen, request]
+_SHARED = [
+    info,
+    tools,
+    call,
+    task,
+    resources,
+    read,
+    prompts,
+    prompt,
+    skills,
+    skill,
+    listen,
+    request,
+]
 COMMANDS: dict[str, click.Command] = {
     str(command.name): command
     for command in [*_SHARED, watch, unwatch, ping, help_command, exit_command]
