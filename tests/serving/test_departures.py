@@ -128,8 +128,9 @@ async def reach_listening(peer):
 async def test_pings_expose_a_websocket_whose_proxy_alone_still_answers(serve):
     app, place = await serve("ws", keep_alive=0.05, body_timeout=0.5)
     with await place.connect() as peer:
-        await reach_listening(peer)
-        assert b"\x89\x04" in await peer.rest()
+        await peer.send(LISTEN)
+        received = await peer.rest()  # the ping may come before the acknowledgement
+        assert b"\x89\x04" in received
     await until(lambda: app.counts == (0, 0, 0))
 
 
