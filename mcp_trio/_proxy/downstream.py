@@ -12,13 +12,15 @@ from .._rpc.connection import ServerCall
 from .._server.handshake import put_question
 from .._text import excerpt
 from .._wire import jsonrpc, revisions
+from .._wire.codec import footprint
 from .._wire.jsonrpc import INTERNAL_ERROR, Json, Notification
 
 #: Bytes that a caller may leave unread. An upstream server's reader never waits for one caller, so
 #: further notifications are dropped.
 MAX_UNSENT = 16 * 1024 * 1024
-#: Notifications to keep for a session whose stream is not open.
+#: Notifications to keep for a session whose stream is not open, and the memory of each.
 MAX_EARLY = 100
+_MAX_EARLY_SIZE = 64 * 1024
 
 
 def is_stateless(call: ServerCall) -> bool:
@@ -69,7 +71,9 @@ class Downstream:
         """Send a notification that belongs to no request."""
         if (stream := self.connection.stream) is not None:
             offer(stream, notification)
-        elif notification not in self._early:
+        elif (
+            footprint(notification.to_wire()) <= _MAX_EARLY_SIZE and notification not in self._early
+        ):
             self._early.append(notification)
 
     async def ask(self, calls: Iterable[ServerCall], method: str, params: Json) -> Json:

@@ -1,6 +1,5 @@
 """Serves a caller's subscriptions, in either era, from those at upstream servers."""
 
-from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
@@ -8,6 +7,7 @@ import attrs
 import trio
 
 from .. import types
+from .._rpc.backlog import Backlog
 from .._rpc.call import invalid_params
 from .._rpc.changes import MAX_WATCHED_URIS, ChangeSubscription
 from .._rpc.connection import ServerCall
@@ -61,7 +61,7 @@ class _Stream:
         self.accepted: list[Json] = []
         self._audience = audience
         self._changes: ChangeSubscription | None = None
-        self._early: deque[Notification] = deque(maxlen=MAX_WATCHED_URIS)
+        self._early = Backlog[Notification]()
         self._has_ended = False
 
     def join(self, changes: ChangeSubscription, agreed: Json) -> None:
@@ -72,13 +72,13 @@ class _Stream:
                 adds = isinstance(value, list) and isinstance(agreed.get(kind), list)
                 agreed[kind] = agreed[kind] + value if adds else value
         while self._early:
-            self.deliver(self._early.popleft())
+            self.deliver(self._early.take())
         if self._has_ended:
             changes.close()
 
     def deliver(self, news: Notification) -> None:
         if self._changes is None:
-            self._early.append(news)
+            self._early.offer(news, news.to_wire())
         else:
             self._changes.relay(news.method, news.params)
 

@@ -80,11 +80,12 @@ async def test_many_clients_that_lose_a_server_at_once_all_come_back(kind):
 
 
 HOST = """
-import multiprocessing, os, select, trio, mcp_trio
-from tests.serving import app
+import multiprocessing, os, select, sys, trio, mcp_trio
+from tests.network import service
 
 async def main():
-    async with mcp_trio.open_client(app.INNER) as client:
+    target = mcp_trio.Stdio(sys.executable, [service.__file__, "2026-07-28"])
+    async with mcp_trio.open_client(target) as client:
         {after_opening}
         print(client.statistics().pid, flush=True)
         await trio.lowlevel.wait_readable(0)

@@ -19,12 +19,11 @@ PROGRAM = Path(__file__).with_name("short_machine.py")
     ("stage", "kind"),
     [
         ("calling", "memory"),
-        ("calling", "http"),
         *(
             pytest.param(stage, kind, marks=pytest.mark.fuzz)
             for stage, kinds in [
                 ("opening", ["memory", "stdio", "tcp", "http", "ws"]),
-                ("calling", ["stdio", "tcp", "ws"]),
+                ("calling", ["stdio", "tcp", "http", "ws"]),
             ]
             for kind in kinds
         ),
