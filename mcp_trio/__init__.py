@@ -31,16 +31,7 @@ from ._host.errors import ConfigError, NotFoundError
 from ._host.host import Host
 from ._host.opening import open_host
 from ._host.status import ServerStatus
-from ._proxy import proxy
-from ._rpc.limits import CacheHint, Limits
 from ._rpc.pipeline import Handler, Middleware, Request
-from ._schema.hints import Field
-from ._server.asgi import asgi_app, open_asgi_app
-from ._server.context import Answer, Context
-from ._server.failures import ToolError
-from ._server.server import Server, ServerStatistics
-from ._server.serving import serve_http, serve_stdio, serve_tcp, serve_unix, serve_websocket
-from ._store.base import Store
 from ._targets import Http, Shutdown, Sse, Stdio, Tcp, Unix, WebSocket
 from ._transports.client.opening import Target
 from ._version import __version__
@@ -105,6 +96,19 @@ __all__ = [
 
 _LAZY_MODULES = ("aio", "auth", "otel", "redis", "sync", "testing")
 
+# A program that is only a client never imports the server, which would add a sixth to its start.
+_LAZY_NAMES = {
+    "._proxy": ("proxy",),
+    "._rpc.limits": ("CacheHint", "Limits"),
+    "._schema.hints": ("Field",),
+    "._server.asgi": ("asgi_app", "open_asgi_app"),
+    "._server.context": ("Answer", "Context"),
+    "._server.failures": ("ToolError",),
+    "._server.server": ("Server", "ServerStatistics"),
+    "._server.serving": ("serve_http", "serve_stdio", "serve_tcp", "serve_unix", "serve_websocket"),
+    "._store.base": ("Store",),
+}
+
 if _typing.TYPE_CHECKING:
     from . import aio as aio
     from . import auth as auth
@@ -112,10 +116,26 @@ if _typing.TYPE_CHECKING:
     from . import redis as redis
     from . import sync as sync
     from . import testing as testing
+    from ._proxy import proxy
+    from ._rpc.limits import CacheHint, Limits
+    from ._schema.hints import Field
+    from ._server.asgi import asgi_app, open_asgi_app
+    from ._server.context import Answer, Context
+    from ._server.failures import ToolError
+    from ._server.server import Server, ServerStatistics
+    from ._server.serving import serve_http, serve_stdio, serve_tcp, serve_unix, serve_websocket
+    from ._store.base import Store
 else:
 
     def __getattr__(name: str) -> object:
-        """Import a public module on its first use, since some need an extra and all take time."""
-        if name not in _LAZY_MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _importlib.import_module(f"{__name__}.{name}")
+        """Import a module on its first use, since some need an extra and all take time."""
+        if name in _LAZY_MODULES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        for module, names in _LAZY_NAMES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(module, __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

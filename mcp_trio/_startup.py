@@ -1,9 +1,10 @@
-"""Lets Ctrl-C end the ``mcp-trio`` command quietly while it is still importing.
+"""Sets up the imports of the ``mcp-trio`` command: Ctrl-C is quiet, and no garbage is collected.
 
 Python imports the whole package before it runs any code of the command, so the package imports
 this module first. In any other program it does nothing.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -25,9 +26,15 @@ def _exit(*_: object) -> None:
 
 def finish() -> None:
     """Make Ctrl-C a `KeyboardInterrupt` again, since from now on there is work to undo."""
+    if _IS_THE_COMMAND and not gc.isenabled():
+        # What the imports made lives for good. No collection need search it, not even at exit.
+        gc.freeze()
+        gc.enable()
     if signal.getsignal(signal.SIGINT) is _exit:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-if _is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, _exit)
+if _IS_THE_COMMAND := _is_the_command():
+    gc.disable()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _exit)

@@ -1,7 +1,8 @@
 """One HTTP request and its response, apart from how they travel."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 Headers = Mapping[str, str]
 
@@ -35,6 +36,12 @@ class Exchange(abc.ABC):
     @abc.abstractmethod
     async def respond(self, status: int, headers: Headers, body: bytes = b"") -> None:
         """Send a whole response."""
+
+    def start_response(
+        self, status: int, headers: Headers, body: bytes
+    ) -> Callable[[], Awaitable[None]]:
+        """From any task, send as much of a response as goes at once. Return what finishes it."""
+        return partial(self.respond, status, headers, body)
 
     @abc.abstractmethod
     async def begin_stream(self, headers: Headers) -> None:

@@ -99,10 +99,25 @@ class HttpConnection(Exchange):
         return http1.encode_head(_STATUS_LINES[status], fields)
 
     async def respond(self, status: int, headers: Headers, body: bytes = b"") -> None:
+        await self.start_response(status, headers, body)()
+
+    def start_response(
+        self, status: int, headers: Headers, body: bytes
+    ) -> Callable[[], Awaitable[None]]:
         length = {} if status == 204 else {"content-length": str(len(body))}
-        self._chunked = False
-        self._head = self._make_head(status, {**headers, **length})
-        await self.stream(b"" if self.method == "HEAD" else body, last=True)
+        head = self._make_head(status, {**headers, **length})
+        data = head if self.method == "HEAD" else head + body
+        try:
+            sent = self._stream.send_nowait(data)
+        except BROKEN:
+            sent = 0  # The connection's own task meets the same error.
+
+        async def finish() -> None:
+            if sent < len(data):
+                await self._stream.send_all(memoryview(data)[sent:])
+            self._responded = True
+
+        return finish
 
     async def begin_stream(self, headers: Headers) -> None:
         self._chunked = not self._is_old

@@ -81,7 +81,9 @@ class LineChannel(Channel):
 
     async def flush(self) -> None:
         while self._unsent:
-            if part := self._unsent.pop(0):
+            part = self._unsent.pop(0)
+            # The peer is waiting for the newline, so that need not wait for another turn.
+            if part and not (part == b"\n" and self._stream.send_nowait(part)):
                 await self._stream.send_all(part)
 
 

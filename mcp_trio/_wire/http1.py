@@ -1,4 +1,4 @@
-"""Writes HTTP/1.1. h11 reads it; to write through h11 too would cost a sixth of a call."""
+"""Writes HTTP/1.1. Our few kinds of head need only the one check here."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _HEAD = re.compile(rb"%s(?:%s)*+\r\n" % (_FIRST_LINE, _FIELD))
 
 def encode_head(first_line: str, fields: Iterable[tuple[str, str]]) -> bytes:
     """Raise ValueError, which shows no value, if any part could break out of its line."""
-    lines = [first_line, *(f"{name}: {value}" for name, value in fields), "\r\n"]
+    lines = [first_line, *map(": ".join, fields), "\r\n"]
     try:
         head = "\r\n".join(lines).encode("latin-1")
     except UnicodeError:

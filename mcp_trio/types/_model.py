@@ -179,15 +179,31 @@ def _restore_empty_objects(schema: dict[str, Any]) -> None:
                     _restore_empty_objects(child)
 
 
+def _plain_class(hint: Any) -> type | None:
+    """Return the class whose instances fit the hint as they are, which spares them a hook."""
+    if _is_union(hint):
+        hint = typing.get_args(hint)[0]
+    if typing.get_origin(hint) is Literal:
+        return str
+    if hint == dict[str, Any]:
+        return dict
+    return hint if hint in (str, bool, int, float) else None
+
+
 def _structure_model(cls: type, converter: cattrs.Converter) -> _Hook:
     fields = {
-        key: (field.name, converter.get_structure_hook(field.type), field.type)
+        key: (
+            field.name,
+            _plain_class(field.type),
+            converter.get_structure_hook(field.type),
+            field.type,
+        )
         for key, field in _fields(cls).items()
     }
     required = _required(cls)
     if converter is _tolerant:
         schemas = [key for key in fields if key.endswith("Schema")]
-        fields |= {key: (fields[key][0], _structure_schema, None) for key in schemas}
+        fields |= {key: (fields[key][0], None, _structure_schema, None) for key in schemas}
 
     def structure(data: Any, _: Any) -> Any:
         if not isinstance(data, dict):
@@ -196,9 +212,11 @@ def _structure_model(cls: type, converter: cattrs.Converter) -> _Hook:
         for key, value in data.items():
             if (field := fields.get(key)) is None:
                 extra[key] = value
+            elif type(value) is field[1]:
+                known[field[0]] = value
             elif value is not None:
                 try:
-                    known[field[0]] = field[1](value, field[2])
+                    known[field[0]] = field[2](value, field[3])
                 except _MisfitError as error:
                     error.path.insert(0, key)
                     # An essential field that is empty, zero or false says nothing that we lose.

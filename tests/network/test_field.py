@@ -59,6 +59,14 @@ async def test_an_empty_array_stands_for_an_empty_object(serve, kind):
         assert (await client.call_tool("b")).structured_content == {}
 
 
+async def test_our_server_takes_an_empty_array_for_no_arguments():
+    server = mcp_trio.Server("test")
+    server.tool(name="hello")(lambda: "hello")
+    async with mcp_trio.open_client(server) as client:
+        reply = await client.request("tools/call", {"name": "hello", "arguments": []})
+    assert reply["content"] == [TEXT | {"text": "hello"}]
+
+
 async def test_an_optional_field_of_the_wrong_type_is_absent_and_logged(serve, caplog):
     server = await serve("http2025")
     hello = {"protocolVersion": server.revision, "serverInfo": {"name": "s", "version": 1.0}}

@@ -121,6 +121,6 @@ class Registry:
 
 def _name_and_arguments(params: Json) -> tuple[str, Json]:
     name, arguments = params.get("name"), params.get("arguments")
-    if type(name) is not str or not (arguments is None or type(arguments) is dict):
+    if type(name) is not str or not (type(arguments) is dict or arguments in (None, [])):
         raise invalid_params("name must be a string, and arguments an object")
     return name, arguments or {}

@@ -1,6 +1,6 @@
 """Carries a request's messages from its handler's task to its HTTP response."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import trio
 
@@ -22,7 +22,7 @@ _MAX_BACKLOG = 64 * 1024  # beyond this, a handler waits for the client to read
 
 
 class ReplyStream:
-    """The `Responder` of one POST. Only `pump` writes, so no cancellation can cut a message."""
+    """The `Responder` of one POST. Only `pump` waits on writes, so no message is cut."""
 
     def __init__(self, running: RunningServer, *, may_stream: bool) -> None:
         self.finished = False
@@ -32,6 +32,9 @@ class ReplyStream:
         self._events: list[bytes] = []
         self._backlog = 0
         self._abandoned = False
+        #: The exchange, while the pump has yet to choose between JSON and events.
+        self._waiting: Exchange | None = None
+        self._finish: Callable[[], Awaitable[None]] | None = None
         self._pump = Sleeper()
         self._senders = trio.lowlevel.ParkingLot()
 
@@ -58,6 +61,15 @@ class ReplyStream:
     def reply(self, response: Response | list[Response] | None) -> None:
         self.finished = True
         self._response = response
+        exchange, self._waiting = self._waiting, None
+        if (
+            exchange
+            and not self._events
+            and type(response) is Response
+            and type(response.outcome) is dict
+        ):
+            # A quick result leaves now, so that the client need not wait for the pump's turn.
+            self._finish = exchange.start_response(200, JSON, self._encoded(response))
         self._pump.wake()
 
     async def pump(
@@ -70,14 +82,21 @@ class ReplyStream:
         """Answer in JSON if the reply is the first thing to come, and soon; or else in events."""
         try:
             if not streams_at_once:
-                await self._wait()
+                self._waiting = exchange if self._may_stream else None
+                try:
+                    await self._wait()
+                finally:
+                    self._waiting = None
                 while not (self._may_stream or self.finished):
                     await self._wait()
-            if self.finished and not self._events and not streams_at_once:
+            if self._finish is not None:
+                await self._finish()
+            elif self.finished and not self._events and not streams_at_once:
                 await self._respond(exchange, status_of)
             else:
                 await self._stream(exchange)
         finally:
+            self._finish = None
             self._abandon()
 
     def _abandon(self) -> None:
