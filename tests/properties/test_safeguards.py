@@ -6,7 +6,8 @@ from contextvars import copy_context
 import pytest
 import trio
 
-from mcp_trio._client import supervisor
+from mcp_trio._client import cleanups, supervisor
+from mcp_trio._extensions.tasks import creation
 from mcp_trio._host import managed_server
 from mcp_trio._http import client_connection as connection
 from mcp_trio._os import listeners, process
@@ -32,6 +33,10 @@ async def abandon_child(self, nursery, *, hurry):
     self.close_stdin()
     for shield in self._shields:
         shield.cancel()
+
+
+def close_at_once(self, then):
+    then()
 
 
 def forget_connection(self):
@@ -102,6 +107,18 @@ SAFEGUARDS = {
         pair,
         "http",
         "cancel-reaches-server server-at-rest",
+    ),
+    "cancelling a task": (
+        (creation.TaskOwner, "adopt", nothing),
+        pair,
+        "http",
+        "cancel-reaches-server server-at-rest",
+    ),
+    "staying connected to cancel a task": (
+        (cleanups.Cleanups, "close", close_at_once),
+        pair,
+        "tcp",
+        "server-at-rest",
     ),
     "ending a session": (
         (server_sessions.HttpSession, "end", nothing),

@@ -1,4 +1,4 @@
-"""Our client with our server: progress, questions and subscriptions; restarts and a bad network."""
+"""Our client with our server: progress, questions, tasks and subscriptions; restarts and faults."""
 
 import socket
 from contextlib import suppress
@@ -14,11 +14,15 @@ from .scoped import ENDINGS, Block
 from .served import SESSION_TIMEOUT, Served, server
 
 _NETWORK = ("http", "websocket", "tcp")
+_TASK_ACTIONS = ("follow_task", "start_task", "end_task")
 ACTIONS = {
     "connect": Action(1),
     "call": Action(3, 2),
     "hold": Action(5, 2),
     "ask": Action(3, 2),
+    "follow_task": Action(4, 4),
+    "start_task": Action(2),
+    "end_task": Action(2, 2),
     "listen": Action(3),
     "notify": Action(1),
     "release": Action(1),
@@ -49,9 +53,13 @@ class _Steps:
         self._sound = True
         self._has_black_hole = self._may_have_given_up = False
         self._listening, self._heard = [], []
+        #: The id, text, home and start of each task that was started to outlive its client.
+        self._detached = []
 
     async def perform(self, step):
-        if step.action not in ("call", "hold", "ask", "listen", "cancel", "sever"):
+        if step.action in _TASK_ACTIONS and self._trial.scenario.protocol != "2026-07-28":
+            return False
+        if step.action not in ("call", "hold", "ask", "listen", "cancel", "sever", *_TASK_ACTIONS):
             return await getattr(self, f"_{step.action}")(step.choice) is not False
         if not self.blocks or self.blocks[-1].is_over:
             await self._connect(0)
@@ -65,6 +73,8 @@ class _Steps:
         await self._expect_recovery()
         await self._close(0)
         await self._trial.settle()
+        for release in self.served.detached.values():
+            release.set()
         if self._has_black_hole:
             return  # only the kernel's keep-alive, which is not simulated, would expose it
         if self._sound:
@@ -206,6 +216,52 @@ class _Steps:
             self._trial.linger(lambda: call.is_over, 0.02)
         else:
             self._expect_success(block, call)
+
+    def _follow_task(self, block, choice):
+        """The task's handler must end with its call, exactly as a plain handler does."""
+        if choice < 2:
+            call = self._begin(block, "work_as_task", on_progress=[None, lambda _: None][choice])
+            return self._trial.linger(lambda: call.is_over or call.label in self.served.runs, 0.1)
+        call = self._begin(block, "ask_as_task", " slowly" * (choice - 2))
+        if choice == 2:
+            return self._expect_success(block, call)
+        return self._trial.linger(lambda: call.is_over, 0.02)
+
+    def _start_task(self, block, choice):
+        self._texts += 1
+        text = f"#{self._texts}"
+        self.served.detached[text] = trio.Event()
+
+        async def job():
+            task = await block.handle.start_task("detached", {"text": text})
+            self._detached.append((task.id, text, self._home(block), trio.current_time()))
+
+        call = block.call(f"start {text}", job)
+        self._trial.linger(lambda: call.is_over, 0.1)
+
+    def _home(self, block):
+        """A server in this process, and so its tasks, lasts only as long as one client."""
+        return block if self._trial.scenario.transport == "in-process" else None
+
+    def _end_task(self, block, choice):
+        """Whichever client is open now cancels the oldest such task, or gets its result."""
+        if not self._detached:
+            return False
+        task_id, text, home, began = self._detached.pop(0)
+        if home is not self._home(block) or trio.current_time() > began + SESSION_TIMEOUT / 2:
+            return False
+
+        async def job():
+            task = block.handle.task(task_id)
+            if choice:
+                await task.cancel()
+                assert (await task.status()).status == "cancelled"
+            else:
+                self.served.detached[text].set()
+                assert (await task.result()).text == text
+                self._trial.check("no-repeat", ["ran twice"] * (self.served.runs.count(text) > 1))
+
+        return self._expect_success(block, block.call(f"end {text}", job))
 
     def _listen(self, block, choice):
         async def job():

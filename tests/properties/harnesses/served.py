@@ -17,7 +17,8 @@ _SERVE = {
     "tcp": mcp_trio.serve_tcp,
 }
 
-server = mcp_trio.Server("subject", limits=mcp_trio.Limits(session_timeout=SESSION_TIMEOUT))
+_LIMITS = mcp_trio.Limits(session_timeout=SESSION_TIMEOUT, task_ttl=SESSION_TIMEOUT)
+server = mcp_trio.Server("subject", limits=_LIMITS)
 _served = contextvars.ContextVar("served")
 
 
@@ -27,6 +28,7 @@ async def echo(text: str) -> str:
     return text
 
 
+@server.tool(name="work_as_task", task="required")
 @server.tool()
 async def work(text: str, ctx: mcp_trio.Context, seconds: float = 1e9) -> str:
     served = _served.get()
@@ -44,10 +46,18 @@ async def work(text: str, ctx: mcp_trio.Context, seconds: float = 1e9) -> str:
     return text
 
 
+@server.tool(name="ask_as_task", task="required")
 @server.tool()
 async def ask(text: str, ctx: mcp_trio.Context) -> str:
     await ctx.elicit(text)
     _served.get().note_run(text)
+    return text
+
+
+@server.tool(task=True)
+async def detached(text: str) -> str:
+    _served.get().note_run(text)
+    await _served.get().detached[text].wait()
     return text
 
 
@@ -66,6 +76,8 @@ class Served:
         self.is_draining = False
         self.runs, self.running = [], []
         self.released = trio.Event()
+        #: What each detached task waits for, by its text.
+        self.detached = {}
         self._world = world
         self._nursery = nursery
         _served.set(self)
