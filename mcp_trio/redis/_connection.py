@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+import hiredis
 import trio
 
 from .._errors import ConnectError
@@ -14,6 +15,7 @@ from .._log import log
 from .._os.sockets import describe
 from .._scopes.nurseries import open_lingering_scope, open_scope
 from .._store.base import MINUTE, Receiver, StoreConnection, StoreUnavailableError
+from .._text import excerpt
 from .._wire import codec
 from .._wire.jsonrpc import Json
 from ._address import Address
@@ -68,6 +70,7 @@ class RedisConnection(StoreConnection):
         self._tried = trio.Event()
         #: Whether a message of ours was lost, and the others have yet to hear of that.
         self._owes_gap = False
+        self._is_muted = False
 
     async def _command(self, *words: Word) -> Any:
         if self._commands is None:
@@ -101,6 +104,9 @@ class RedisConnection(StoreConnection):
 
     def _note_delivery(self, reply: Any) -> None:
         self._owes_gap |= isinstance(reply, Exception)
+        if isinstance(reply, hiredis.ReplyError) and not self._is_muted:
+            log.warning("Redis does not let us publish: %s", excerpt(str(reply)))
+        self._is_muted = isinstance(reply, hiredis.ReplyError)
 
     def _receive(self, data: bytes) -> None:
         envelope = None

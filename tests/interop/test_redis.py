@@ -116,6 +116,19 @@ async def test_a_replica_that_could_not_publish_says_so_afterwards(redis):
         assert await b.heard.receive() == "gap"
 
 
+async def test_a_cancellation_that_was_never_announced_still_stops_the_handler(tmp_path, caplog):
+    options = "--user default on nopass ~* &* +@all -publish"
+    with running_redis(tmp_path, *options.split()) as redis:
+        first, second = (Jobs(store=RedisStore(redis.url, replica_timeout=1)) for _ in range(2))
+        async with open_client(first.server) as at_home, open_client(second.server) as elsewhere:
+            task = await at_home.start_task("hold")
+            await status_becomes(at_home, task, "working")
+            await trio.sleep(0.3)  # By now it has nothing more to write, which would make it read.
+            await elsewhere.task(task.id).cancel()
+            await first.stopped.wait()
+    assert "does not let us publish" in caplog.text
+
+
 async def test_tasks_go_on_while_redis_is_away_even_if_it_comes_back_empty(redis):
     async with replica(redis) as (jobs, first), replica(redis) as (_, second):
         held, asking = await first.start_task("hold"), await first.start_task("ask")

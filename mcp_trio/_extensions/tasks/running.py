@@ -1,5 +1,6 @@
 """One task at the replica that accepted it: runs its handler, and keeps its record in step."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -197,9 +198,12 @@ class RunningTask:
     @trio.lowlevel.enable_ki_protection
     async def _keep_in_step(self) -> None:
         """Write our questions and progress to the record, and read answers and cancellation."""
+        # A replica can die between changing the record and saying so, so we also look unasked.
+        interval = self._call.running.store.replica_timeout or math.inf
         while True:
-            while not self._is_stale:
-                await self._syncer.park()
+            with trio.move_on_after(interval):
+                while not self._is_stale:
+                    await self._syncer.park()
             self._is_stale, reported = False, self._record.progress
             try:
                 await self._sync()

@@ -16,9 +16,8 @@ from ..._rpc.running import RunningServer
 from ..._scopes.nurseries import open_scope
 from ..._server.lifecycle import changes_for, stream_changes
 from ..._server.router import call_of
-from ..._text import excerpt
 from ..._wire import codec
-from ..._wire.jsonrpc import Json
+from ..._wire.jsonrpc import INVALID_PARAMS, Json
 from .quota import Quota
 from .record import Record, timestamp
 from .running import RunningTask
@@ -36,9 +35,9 @@ _LONGEST_TTL = 10**9
 class UnknownTaskError(RemoteError):
     """The refusal of an id that is no task's, or is that of somebody else's task."""
 
-    def __init__(self, task_id: str) -> None:
-        error = invalid_params(f"no such task, or it has expired: {excerpt(task_id)}")
-        super().__init__(error.code, error.message)
+    def __init__(self) -> None:
+        # The id may be all that guards a task, so it stays out of messages and logs.
+        super().__init__(INVALID_PARAMS, "there is no such task, or it has expired")
 
 
 class TaskService:
@@ -98,7 +97,7 @@ class TaskService:
     async def _find(self, call: ServerCall, task_id: str) -> Record:
         record = await self._table.read(task_id) if len(task_id) == 2 * _ID_BYTES else None
         if record is None or record.owner != principal_digest(call.identity):
-            raise UnknownTaskError(task_id)
+            raise UnknownTaskError
         if not has_scopes(scopes := tuple(record.scopes), call.identity, self._running.local):
             raise missing_scopes(scopes, call.identity)
         return record
