@@ -1,8 +1,4 @@
-"""One socket to Redis, which many tasks share. Only hiredis's parser is used, on our own socket.
-
-Redis clients for Python pool their sockets and close them in their own time, so none could keep
-the guarantee.
-"""
+"""One socket to Redis, which many tasks share. hiredis only parses, so the socket is ours."""
 
 from collections import deque
 from collections.abc import Callable
