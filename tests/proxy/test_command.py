@@ -1,0 +1,185 @@
+"""``mcp-trio proxy`` as a process, seen by a host that makes no effort to clear up."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager, suppress
+
+import attrs
+import psutil
+import pytest
+import trio
+from click.testing import CliRunner
+
+import mcp_trio
+from mcp_trio._cli import cli
+from tests.serving.peers import PATIENCE, call, initialize, line, until
+from tests.serving.running import Program
+
+from .helpers import OLD, alive, serving, unruly
+
+PROXY = [sys.executable, "-W", "error", "-m", "mcp_trio", "proxy"]
+
+
+class Proxy(Program):
+    async def ask(self, message):
+        await self.process.stdin.send_all(line(message))
+        reply = b""
+        with trio.fail_after(PATIENCE):
+            while not reply.endswith(b"\n"):
+                reply += (data := await self.process.stdout.receive_some())
+                assert data, await self.status()
+        return json.loads(reply)
+
+    async def call(self, tool, **arguments):
+        reply = await self.ask(call(tool, stateless=False, **arguments))
+        return json.loads(reply["result"]["content"][0]["text"])
+
+
+@asynccontextmanager
+async def open_proxy(*args, env=None, launcher=()):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [*launcher, *PROXY, *map(str, args)]
+    process = await trio.lowlevel.open_process(command, env=os.environ | (env or {}), **pipes)
+    try:
+        yield Proxy(process)
+    finally:
+        with trio.CancelScope(shield=True):
+            process.kill()
+            await process.wait()
+            for stream in (process.stdin, process.stdout, process.stderr):
+                await stream.aclose()
+
+
+async def seconds_until_gone(pids):
+    began = time.monotonic()
+    try:
+        await until(lambda: not alive(pids))
+    finally:
+        for pid in alive(pids):
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(pid).kill()
+    return time.monotonic() - began
+
+
+async def test_when_it_is_killed_a_stubborn_tree_ends_too():
+    await check_ending(signal.SIGKILL, -9)
+
+
+async def check_ending(ending, status):
+    async with open_proxy("--", *unruly("stubborn=1")) as proxy:
+        await proxy.ask(initialize())
+        tree = await proxy.call("spawn")
+        if ending == "end of input":
+            await proxy.process.stdin.aclose()
+        else:
+            proxy.process.send_signal(ending)
+        assert await proxy.process.wait() == status
+        assert ending == signal.SIGKILL or not alive(tree)
+        assert await seconds_until_gone(tree) < 5  # It is 0.5 s on a quiet machine.
+
+
+async def test_it_ends_with_its_parent_though_its_input_stays_open():
+    launcher = [sys.executable, "-S", "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
+    async with open_proxy("--", *unruly(), launcher=launcher, env={"SECRET": "kept"}) as proxy:
+        await proxy.ask(initialize())
+        assert (await proxy.call("environment"))["SECRET"] == "kept"
+        await proxy.process.stdin.send_all(line(call("hold", number=2, stateless=False)))
+        await proxy.says("holding\n")
+        tree = [each.pid for each in psutil.Process(proxy.process.pid).children(recursive=True)]
+        assert len(tree) == 3
+        proxy.process.kill()
+        await seconds_until_gone(tree)
+
+
+async def test_an_exclusive_proxy_waits_for_the_tree_of_one_that_was_killed(tmp_path):
+    assert await check_succession(tmp_path, "--exclusive") == ["alone", "alone"]
+
+
+async def check_succession(tmp_path, *flags):
+    """Kill a proxy, use its successor at once, and return what each server found on starting."""
+    server = unruly("stubborn=1", f"journal={tmp_path / 'journal'}")
+    state = {"XDG_STATE_HOME": str(tmp_path)}
+    async with (
+        open_proxy(*flags, "--", *server, env=state) as first,
+        open_proxy(*flags, "--", *server, env=state) as second,
+    ):
+        await second.ask({"jsonrpc": "2.0", "id": 1, "method": "ping"})
+        await first.ask(initialize())
+        tree = await first.call("spawn")
+        keeper = psutil.Process(tree[0])
+        first.process.kill()
+        await first.process.wait()
+        assert "result" in await second.ask(initialize())
+        assert not (flags and alive(tree[1:]))
+        await seconds_until_gone([keeper.pid])
+        tree = await second.call("spawn")
+    await seconds_until_gone(tree)
+    return (tmp_path / "journal").read_text().split()
+
+
+async def test_on_http_each_token_is_a_caller_and_no_child_sees_one(tmp_path):
+    (tokens := tmp_path / "tokens").write_text("# ours\nfirst-token\n")
+    flags = ["--http", 0, "--token-file", tokens, "--token-env", "TOKEN", "--trace"]
+    async with open_proxy(*flags, "--", *unruly(), env={"TOKEN": "second-token"}) as proxy:
+        place = await proxy.place("http")
+        with await place.connect() as peer:
+            status, headers, _ = await peer.exchange(initialize())
+            assert (status, headers["www-authenticate"]) == (401, "Bearer")
+        with await place.connect() as peer:
+            assert (await peer.exchange(initialize(), {"Authorization": "Bearer no"}))[0] == 401
+        tree = []
+        for token in ("first-token", "second-token"):
+            target = attrs.evolve(place.target, headers={"Authorization": f"Bearer {token}"})
+            async with mcp_trio.open_client(target) as client:
+                assert "second-token" not in (await client.call_tool("environment")).text
+                tree += json.loads((await client.call_tool("spawn")).text)
+        assert len(set(tree)) == 8
+        proxy.process.terminate()
+        assert await proxy.status() == 0
+    assert not alive(tree)
+    for side in ("client <", "server >"):
+        assert f'{side} {{"jsonrpc":"2.0","id":' in proxy.errors
+    assert all(f" {side} " in proxy.errors for side in ("client >", "server <"))
+
+
+async def test_a_config_file_is_one_server_even_if_it_names_this_proxy(tmp_path):
+    remote, config = mcp_trio.Server("remote"), tmp_path / "mcp.json"
+    remote.tool(name="far")(lambda: "away")
+    async with serving(remote, "ws") as place:
+        servers = {
+            "local": {"command": unruly()[0], "args": unruly()[1:]},
+            "remote": {"type": "ws", "url": place.target.url},
+            "loop": {"command": PROXY[0], "args": [*PROXY[1:], "--config", str(config)]},
+        }
+        config.write_text(json.dumps({"mcpServers": servers}))
+        errors, state = [], {"XDG_STATE_HOME": str(tmp_path)}
+        arguments = [*PROXY[1:], "--config", config]
+        target = mcp_trio.Stdio(PROXY[0], arguments, env=state, stderr=errors.append)
+        async with mcp_trio.open_client(target, protocol=OLD) as client:
+            assert (await client.call_tool("local__echo", {"n": 1})).text == '{"n": 1}'
+            assert (await client.call_tool("remote__far")).text == "away"
+            await until(lambda: "starts a proxy of itself" in "".join(errors))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("", "No server given"),
+        ("server", "-- before a server's command"),
+        ("--shared -- x", "--shared needs"),
+        ("--idle-timeout 0 -- x", "more than 0"),
+        ("--exclusive --url tcp://127.0.0.1:1", "started by a command"),
+        ("--tcp 0 --token-env T -- x", "need --http or --ws"),
+        ("--http 0 --token-env NO_SUCH_VARIABLE -- x", "is not set"),
+        ("--config a --url b", "Give one server"),
+        ("--config a --env B=c", "add --server"),
+    ],
+)
+def test_a_mistake_is_named(arguments, complaint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(cli, ["proxy", *arguments.split()])
+    assert (result.exit_code, complaint in result.output) == (2, True), result.output
