@@ -22,6 +22,8 @@ BENCH_PEERS := \
 	@modelcontextprotocol/client@2.6.0 \
 	@modelcontextprotocol/node@2.1.2 \
 	@modelcontextprotocol/server@2.6.0 \
+	mcp-proxy@6.7.19 \
+	supergateway@4.0.0 \
 	zod@4.6.7
 
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
@@ -52,7 +54,7 @@ fuzz: .venv/test/ready ## Search at length for leaks; SIMULATED, REAL and SEED s
 wine: .venv/test/ready ## Run the process, stdio, network and CLI tests under Wine; not part of CI
 	.venv/test/$(BIN)/python -m tests.wine $(ARGS)
 
-bench: .venv/bench/ready .venv/bench-npm/ready | node ## Measure speed and memory; not part of CI
+bench: .venv/bench/ready .venv/bench-proxy/ready .venv/bench-npm/ready | node ## Measure speed and memory; not part of CI
 	.venv/bench/$(BIN)/python -m benchmarks $(or $(ARGS),all)
 
 lint: .venv/lint/ready ## Check style, types on three platforms, and layers

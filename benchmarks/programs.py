@@ -77,7 +77,7 @@ def start(command: Sequence[str], *, stdout: int = subprocess.PIPE) -> Iterator[
 @contextmanager
 def listening(server_command: Sequence[str], transport: str) -> Iterator[tuple[str, int]]:
     """Yield the URL of a server on loopback, and the id of its process."""
-    port = _free_port()
+    port = free_port()
     with start([*server_command, transport, str(port)], stdout=subprocess.DEVNULL) as server:
         server.wait_for_port(port)
         yield f"{_SCHEMES[transport]}://127.0.0.1:{port}/mcp", server.pid
@@ -125,6 +125,6 @@ def peak_memory(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -21,6 +21,7 @@ from . import (
     doors,
     growth,
     middleware,
+    proxy,
     rates,
     soak,
     startup,
@@ -52,6 +53,7 @@ COMPARE = {
     "middleware": Section(middleware.measure, middleware.render),
     "crossed": Section(rates.measure_crossed, rates.render_crossed),
     "doors": Section(doors.measure, doors.render, doors.judge),
+    "proxy": Section(proxy.measure, proxy.render, proxy.judge),
     "import": Section(startup.measure, startup.render, startup.judge),
     "commands": Section(commands.measure, commands.render, commands.judge),
 }

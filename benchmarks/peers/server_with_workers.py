@@ -1,0 +1,14 @@
+"""Our echo server on stdio, with two descendants: a child, and one in a session of its own."""
+
+import subprocess
+
+import trio
+
+import mcp_trio
+
+from .ours_server import server
+
+QUIET = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+WORKERS = [subprocess.Popen(["sleep", "120"], start_new_session=own, **QUIET) for own in (0, 1)]
+
+trio.run(mcp_trio.serve_stdio, server)
