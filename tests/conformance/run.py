@@ -20,7 +20,8 @@ from tests.peers.listening import free_port, listening
 
 HERE = Path(__file__).parent
 REVISIONS = ["2025-11-25", "2026-07-28"]
-LEGS = [leg for leg in ("client", "server") if (HERE / f"{leg}.py").exists()]
+#: Each of our legs, and the suite's. The proxy's has our server behind it, on stdio.
+LEGS = {"client": "client", "server": "server", "proxy": "server"}
 
 # Every scenario must pass but these: also those that the suite runs without scoring them.
 NOT_SUPPORTED = {
@@ -59,7 +60,7 @@ class Suite:
     """One leg of the suite at one revision."""
 
     def __init__(self, leg, revision, subject, output):
-        self.leg, self.revision, self.subject = leg, revision, subject
+        self.name, self.leg, self.revision, self.subject = leg, LEGS[leg], revision, subject
         self.output = output / f"{leg}-{revision}"
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir(parents=True)
@@ -94,7 +95,7 @@ class Suite:
 
 async def check(suite, names, *, one_by_one):
     """Print each scenario's verdict, and return how many failed."""
-    print(f"{suite.leg}, {suite.revision}", flush=True)
+    print(f"{suite.name}, {suite.revision}", flush=True)
     if not one_by_one:
         await suite.run_all()
     passed = failed = checks = 0
@@ -118,13 +119,20 @@ async def check(suite, names, *, one_by_one):
     return failed
 
 
+def server_command(leg, port):
+    if leg == "server":
+        return [sys.executable, HERE / "server.py", port]
+    ours = [sys.executable, "-m", "mcp_trio"]
+    return [*ours, "proxy", "--http", port, "--", *ours, "serve", HERE / "server.py"]
+
+
 async def main(plan, output, one_by_one):
     failed = 0
     for (leg, revision), names in plan.items():
         async with AsyncExitStack() as stack:
             subject = ["--command", "python tests/conformance/client.py"]
-            if leg == "server":
-                command = [sys.executable, HERE / "server.py", str(free_port())]
+            if leg != "client":
+                command = server_command(leg, str(free_port()))
                 port = await stack.enter_async_context(listening(command))
                 subject = ["--url", f"http://127.0.0.1:{port}/mcp"]
             suite = Suite(leg, revision, subject, output)
@@ -143,7 +151,7 @@ def command_line():
     plan = {}
     for leg in [options.leg] if options.leg else LEGS:
         for revision in [options.revision] if options.revision else REVISIONS:
-            names = scenarios_of(leg, revision)
+            names = scenarios_of(LEGS[leg], revision)
             if chosen := [name for name in names if matches(name, options.scenario or ["*"])]:
                 plan[leg, revision] = chosen
     for pattern in options.scenario:
