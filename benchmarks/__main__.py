@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from .plan import ROOT, Plan
 from .stacks import OURS, TITLES, version_of
 from .tables import verdict_table
 
-GROUPS = {"all": sections.SECTIONS, "compare": sections.COMPARE, "scale": sections.SCALE}
+GROUPS = {"all": sections.ALL, "compare": sections.COMPARE, "scale": sections.SCALE}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=[*GROUPS, *sections.SECTIONS, "report"],
         metavar="SECTION",
         help=f"compare, or any of its {', '.join(sections.COMPARE)}; "
-        f"scale, or any of its {', '.join(sections.SCALE)}; all; "
+        f"scale, or any of its {', '.join(sections.SCALE)}; all, for both; crossed; "
         "report, to rewrite the page from the results",
     )
     parser.add_argument("--quick", action="store_true", help="a short run, for rough figures")
@@ -47,18 +48,23 @@ def main() -> None:
     arguments = parse_arguments()
     wanted = dict.fromkeys(name for each in arguments.sections for name in GROUPS.get(each, [each]))
     plan = Plan(quick=arguments.quick, stacks=tuple(arguments.stacks))
-    compared = plan.stacks if wanted.keys() & sections.COMPARE.keys() else [OURS]
+    compared = plan.stacks if wanted.keys() - {*sections.SCALE, "report"} else [OURS]
     try:
         sections.load(arguments.results)
         versions = [f"{TITLES[stack]} {version_of(stack)}" for stack in compared]
     except (LookupError, ValueError) as error:
         sys.exit(str(error))
     prepare_environment()
-    verdicts = []
+    verdicts, failed = [], []
     for name in filter(sections.SECTIONS.__contains__, wanted):
         # In a new process, since memory freed by an earlier section would hide growth.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            result = pool.submit(sections.run, name, plan).result() | {"versions": versions}
+            try:
+                result = pool.submit(sections.run, name, plan).result() | {"versions": versions}
+            except Exception:  # noqa: BLE001 - One broken peer must not cost the rest of a long run.
+                traceback.print_exc()
+                failed.append(name)
+                continue
         sections.store(arguments.results, name, result)
         print(
             f"## {name} ({result['seconds']:.0f} s)\n\n{report.render(name, result)}\n", flush=True
@@ -66,6 +72,8 @@ def main() -> None:
         verdicts += sections.SECTIONS[name].judge(result["data"])
     if verdicts:
         print(f"## Our targets\n\n{verdict_table(verdicts)}\n", flush=True)
+    if failed:
+        sys.exit(f"these sections failed; run them again: {' '.join(failed)}")
     if "report" in wanted:
         try:
             report.rewrite(arguments.page, sections.load(arguments.results))

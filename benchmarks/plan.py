@@ -29,7 +29,7 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return self.pick(0.4, quick=0.15)
+        return self.pick(0.3, quick=0.15)
 
 
 def alternate(items: Sequence[_T], rounds: int) -> Iterator[_T]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import chart, rates, structured
 from .plan import Json
-from .sections import SECTIONS, TRANSPORTS
+from .sections import ALL, SECTIONS, TRANSPORTS
 
 _PART = re.compile(r"(<!-- begin (?P<name>[\w-]+) -->\n).*?(<!-- end (?P=name) -->)", re.DOTALL)
 
@@ -24,16 +24,16 @@ def render(name: str, result: Json) -> str:
 
 def rewrite(page: Path, results: Json) -> None:
     """Raises ValueError unless every section has a result: the page describes one whole run."""
-    if missing := [name for name in SECTIONS if name not in results]:
+    if missing := [name for name in ALL if name not in results]:
         raise ValueError(f"no results yet for: {' '.join(missing)}")
     records = [record for name in TRANSPORTS for record in results[name]["data"]]
     caveat = _caveat(*(results[name] for name in TRANSPORTS))
-    parts = {name: render(name, results[name]) for name in SECTIONS}
+    parts = {name: render(name, results[name]) for name in ALL}
     parts["losses"] = caveat + rates.render_losses(
         records + results["structured"]["data"], [*rates.WORKS, *structured.WORKS]
     )
-    facts = [result["machine"] for result in results.values()]
-    facts += [version for result in results.values() for version in result["versions"]]
+    facts = [results[name]["machine"] for name in ALL]
+    facts += [version for name in ALL for version in results[name]["versions"]]
     parts["machine"] = "\n".join(f"- {fact}" for fact in dict.fromkeys(facts))
 
     text = page.read_text("utf-8")

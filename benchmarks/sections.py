@@ -51,7 +51,6 @@ COMPARE = {
     "structured": Section(structured.measure, structured.render),
     "wrk": Section(wrk.measure, wrk.render),
     "middleware": Section(middleware.measure, middleware.render),
-    "crossed": Section(rates.measure_crossed, rates.render_crossed),
     "doors": Section(doors.measure, doors.render, doors.judge),
     "proxy": Section(proxy.measure, proxy.render, proxy.judge),
     "import": Section(startup.measure, startup.render, startup.judge),
@@ -64,7 +63,9 @@ SCALE = {
     "tools": Section(growth.measure_tools, growth.render, growth.judge),
     "soak": Section(soak.measure, soak.render, soak.judge),
 }
-SECTIONS = COMPARE | SCALE
+#: The sections of the page on performance, and so of ``all``.
+ALL = COMPARE | SCALE
+SECTIONS = ALL | {"crossed": Section(rates.measure_crossed, rates.render_crossed)}
 
 
 def run(name: str, plan: Plan) -> Json:

@@ -14,28 +14,31 @@ import mcp_trio
 from .plan import Json, Plan
 from .programs import memory
 from .stacks import CANNED_SERVER
-from .steering import SteeredServer, echo, open_steered_server, own_holdings
-from .tables import Verdict, at_most, number, table
+from .steering import SteeredServer, echo, open_steered_server, own_holdings, process_holdings
+from .tables import ABSENT, Verdict, at_most, number, table
 
 _LAPS = 20
 _WARM_LAPS = 5
 _FLAT = 2  # MiB: over the remaining 750,000 calls, under 3 bytes each
-_CALLS = {"stdio": 800_000, "tcp": 100_000, "websocket": 60_000, "http": 40_000}
-_CONNECTIONS = {"tcp": 8_000, "websocket": 6_000, "http": 6_000}
-_SPAWNS = 1_000
+_CALLS = {"stdio": 700_000, "proxy": 100_000, "tcp": 100_000, "websocket": 60_000, "http": 40_000}
+_CONNECTIONS = {"tcp": 4_000, "websocket": 3_000, "http": 3_000}
+_SPAWNS = 500
+_BEHIND = "Proxied server"
 
 
 class _Soak:
     """The load of one lap, and a count of what all laps have done."""
 
-    def __init__(self, server: SteeredServer, share: float) -> None:
+    def __init__(self, server: SteeredServer, proxied: SteeredServer, share: float) -> None:
         self.done: Counter[str] = Counter()
         self._server = server
+        self._proxied = proxied
         self._share = share
 
     async def run_lap(self) -> None:
         targets = self._server.targets
         await self._repeat(_CALLS["stdio"], 64, partial(self._call, self._server.stdio))
+        await self._repeat(_CALLS["proxy"], 64, partial(self._call, self._proxied.stdio))
         for transport, total in _CONNECTIONS.items():
             async with mcp_trio.open_client(targets[transport]) as client:
                 await self._repeat(_CALLS[transport], 64, partial(self._call, client))
@@ -70,34 +73,51 @@ class _Soak:
 
 
 async def measure(plan: Plan) -> Json:
-    async with open_steered_server() as server:
+    async with open_steered_server() as server, open_steered_server(proxied=True) as proxied:
         await server.start_network()
-        soak = _Soak(server, plan.pick(1, quick=0.01) / _LAPS)
-        client = {"before": own_holdings(), "memory": []}
-        served = {"before": await server.holdings(), "memory": []}
+        await echo(proxied.stdio)
+        soak = _Soak(server, proxied, plan.pick(1, quick=0.01) / _LAPS)
+        proxy_pid = proxied.stdio.statistics().pid
+        pids = {
+            "Client": os.getpid(),
+            "Server": server.pid,
+            "Proxy": proxy_pid,
+            _BEHIND: proxied.pid,
+        }
+        before = {"Server": await server.holdings(), _BEHIND: await proxied.holdings()}
+        before |= {"Client": own_holdings(), "Proxy": process_holdings(proxy_pid)}
+        sides = {name: {"before": before[name], "memory": []} for name in pids}
         began = perf_counter()
         for _ in range(_LAPS):
             await soak.run_lap()
-            client["memory"].append(memory(os.getpid()))
-            served["memory"].append(memory(server.pid))
+            for name, pid in pids.items():
+                sides[name]["memory"].append(memory(pid))
         seconds = perf_counter() - began
-        served["after"] = await server.settle(served["before"])
-        client["after"] = own_holdings()
-    return {**soak.done, "seconds": seconds, "sides": {"Client": client, "Server": served}}
+        sides["Server"]["after"] = await server.settle(before["Server"])
+        sides[_BEHIND]["after"] = await proxied.settle(before[_BEHIND])
+        sides["Proxy"]["after"] = process_holdings(proxy_pid)
+        sides["Client"]["after"] = own_holdings()
+    return {**soak.done, "seconds": seconds, "sides": sides}
 
 
 def render(data: Json) -> str:
-    rows = []
-    for name, side in data["sides"].items():
-        rows += [
-            [f"{name} {key}", str(n), str(side["after"][key])] for key, n in side["before"].items()
+    keys = ("fds", "processes", "tasks", "handlers")
+    rows = [
+        [
+            name,
+            *(
+                f"{side['before'][k]}, {side['after'][k]}" if k in side["before"] else ABSENT
+                for k in keys
+            ),
+            f"{side['memory'][_WARM_LAPS - 1]:.1f}, {side['memory'][-1]:.1f}",
         ]
-        warm, end = side["memory"][_WARM_LAPS - 1], side["memory"][-1]
-        rows.append([f"{name} memory after warm-up, MiB", f"{warm:.1f}", f"{end:.1f}"])
+        for name, side in data["sides"].items()
+    ]
+    head = ["At the start, and at the end", "Descriptors", "Processes", "Tasks", "Handlers", "MiB"]
     return (
         f"{data['calls']:,} calls, {data['cancelled']:,} of them cancelled, "
         f"{data['connections']:,} connections and {data['spawns']:,} spawns took "
-        f"{number(data['seconds'])} s.\n\n{table(['', 'Start', 'End'], rows)}"
+        f"{number(data['seconds'])} s.\n\n{table(head, rows)}"
     )
 
 

@@ -1,6 +1,7 @@
 """A server of ours in another process, and what each side holds."""
 
 import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -13,6 +14,7 @@ from .plan import ROOT, Json
 from .stacks import python
 
 SCALE_SERVER = python("scale_server")
+_PROXY = (sys.executable, "-m", "mcp_trio", "proxy", "--")
 _SETTLING = 30  # seconds for the server to notice that its clients have gone
 
 
@@ -40,7 +42,7 @@ class SteeredServer:
 
     async def holdings(self) -> Json:
         status = await self.order("status")
-        return _holdings(status.pop("pid")) | status
+        return process_holdings(status.pop("pid")) | status
 
     async def settle(self, expected: Json) -> Json:
         """Return the holdings once they are as expected, or when time is up."""
@@ -53,8 +55,9 @@ class SteeredServer:
 
 
 @asynccontextmanager
-async def open_steered_server() -> AsyncIterator[SteeredServer]:
-    target = mcp_trio.Stdio(SCALE_SERVER[0], SCALE_SERVER[1:], cwd=ROOT)
+async def open_steered_server(*, proxied: bool = False) -> AsyncIterator[SteeredServer]:
+    command, *arguments = _PROXY + SCALE_SERVER if proxied else SCALE_SERVER
+    target = mcp_trio.Stdio(command, arguments, cwd=ROOT)
     async with mcp_trio.open_client(target) as client:
         server = SteeredServer(client)
         server.pid = (await server.order("status"))["pid"]
@@ -62,10 +65,12 @@ async def open_steered_server() -> AsyncIterator[SteeredServer]:
 
 
 def own_holdings() -> Json:
-    return _holdings(os.getpid()) | {"tasks": trio.lowlevel.current_statistics().tasks_living}
+    return process_holdings(os.getpid()) | {
+        "tasks": trio.lowlevel.current_statistics().tasks_living
+    }
 
 
-def _holdings(pid: int) -> Json:
+def process_holdings(pid: int) -> Json:
     process = psutil.Process(pid)
     return {"fds": process.num_fds(), "processes": len(process.children(recursive=True))}
 

@@ -1,5 +1,6 @@
 """Many open streams on one HTTP server: their memory, their release, and calls beside them."""
 
+import gc
 import os
 import resource
 from collections.abc import AsyncIterator, Iterator
@@ -22,6 +23,21 @@ _RELEASES = (
     ("The client cancels half", "client_cancel"),
     ("The server is cancelled with the rest", "server_cancel"),
 )
+
+
+class _CollectorClock:
+    """A stopwatch for the time that this process spends in Python's cycle collector."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        gc.callbacks.append(self._note)
+
+    def _note(self, phase: str, _info: object) -> None:
+        self._seconds += perf_counter() * (1 if phase == "stop" else -1)
+
+    def stop(self) -> float:
+        gc.callbacks.remove(self._note)
+        return self._seconds
 
 
 async def measure(plan: Plan) -> Json:
@@ -69,10 +85,11 @@ async def _hold(plan: Plan, count: int) -> Json:
         async with mcp_trio.open_client(server.targets["http"], reconnect=False) as client:
             await echo(client)
             before = {"server": memory(server.pid), "client": memory(os.getpid())}
+            collector = _CollectorClock()
             began = perf_counter()
             async with _open_streams(client, count // 2):
                 async with _open_streams(client, count // 2):
-                    data["opening"] = perf_counter() - began
+                    data["opening"], data["collecting"] = perf_counter() - began, collector.stop()
                     full = await server.holdings()
                     data["held"] = full["handlers"]
                     for side, pid in (("server", server.pid), ("client", os.getpid())):
@@ -106,6 +123,7 @@ def render(data: Json) -> str:
     rows = [
         ["Streams held", f"{data['held']:,}"],
         ["Opening them, s", number(data["opening"])],
+        ["Of that, in the client's garbage collector, s", number(data["collecting"])],
         ["Server memory a stream, KiB", number(data["server"])],
         ["Client memory a stream, KiB", number(data["client"])],
         ["A call beside all of them, ms", spread(data["calls"])],
