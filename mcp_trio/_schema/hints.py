@@ -119,15 +119,14 @@ def is_pydantic_class(cls: Any) -> bool:
     if not isinstance(cls, type):
         return False
     hooks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
-    return (
-        any(hasattr(cls, hook) for hook in hooks)
-        or any(
-            type(value).__name__ == "PydanticDescriptorProxy"  # what `@field_validator` leaves
-            for base in cls.__mro__[:-1]
-            if library_of(base) != "builtins"
-            for value in vars(base).values()
-        )
-    )
+    if any(hasattr(cls, hook) for hook in hooks):
+        return True
+    # Before 2.13, pydantic moves a plain dataclass's validators there when it first sees the class.
+    if (moved := getattr(cls, "__pydantic_decorators__", None)) and moved != type(moved)():
+        return True
+    bases = (base for base in cls.__mro__ if library_of(base) != "builtins")
+    kinds = {type(value).__name__ for base in bases for value in vars(base).values()}
+    return "PydanticDescriptorProxy" in kinds  # which is what `@field_validator` returns
 
 
 def is_record(hint: Any) -> bool:

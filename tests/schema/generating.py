@@ -132,10 +132,10 @@ def hostile_case(random, size):
     schema = linked(length, link, {**end, "items": again, "additionalProperties": again})
 
     leaf = random.choice(_LEAVES)
-    count = max(1, size // (len(json.dumps(leaf(10**5, random))) + 1))
-    value = [leaf(n, random) for n in range(count)]
+    each = len(json.dumps(leaf(10**5, random))) + 1
+    value = [leaf(n, random) for n in range(max(1, size // each))]
     if random.random() < 0.3:
-        value = {f"k{n}": item for n, item in enumerate(value[: size // 20])}
+        value = {f"k{n}": item for n, item in enumerate(value[: size // (each + 10)])}
     for _ in range(random.choice([0, 1, 5, 60])):
         value = random.choice([[value, 1], {"a": value}, {"a": value, "ab": 1}])
     return json.loads(json.dumps(schema)), value

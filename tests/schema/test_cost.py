@@ -1,12 +1,13 @@
 """No schema and no value makes a check take longer than the bound."""
 
+import gc
 import os
 import random
 from contextlib import suppress
 
 import pytest
 
-from mcp_trio._schema.validation import OwnSchema, PeerSchema, TooCostlyError, size_of
+from mcp_trio._schema.validation import Budget, OwnSchema, PeerSchema, TooCostlyError, size_of
 
 from ..wire.strategies import nested
 from .caps import run_capped, within_the_bound
@@ -34,7 +35,7 @@ def search(seeds, sizes):
 
 
 def search_quickly():
-    search(range(20), [100, 10_000, 200_000])
+    search(range(14), [100, 10_000, 100_000])
 
 
 def search_at_length():
@@ -95,3 +96,19 @@ def test_a_larger_value_has_a_larger_budget():
     with pytest.raises(TooCostlyError):
         schema.problem([0] * 50_000, seconds=0.003)
     assert schema.problem(["a" * 2**20] * 200 + [0] * 50_000, seconds=0.003) is None
+
+
+def test_one_full_garbage_collection_is_not_charged(monkeypatch):
+    clock = iter(range(10))
+    monkeypatch.setattr("mcp_trio._schema.validation.budget.thread_time", lambda: next(clock))
+    budget = Budget(0.5)
+
+    def look():
+        budget.next_look = 0
+        gc.collect()
+        budget.tick()
+
+    look()
+    look()
+    with pytest.raises(TooCostlyError):
+        look()

@@ -105,6 +105,16 @@ def test_a_remote_reference_is_refused_without_connecting(kind):
             listener.accept()
 
 
+def test_a_dialect_may_be_named_with_either_scheme():
+    old_tuple = {"$schema": "https://json-schema.org/draft-07/schema", "items": [{"type": "null"}]}
+    assert "0: 1 is not" in OwnSchema(old_tuple, handwritten=True).problem([1])
+
+
+def test_the_parts_of_a_value_that_is_too_large_are_left_alone(kind):
+    schema = kind({"uniqueItems": True, "items": {"type": "string"}, "maxItems": 2})
+    assert schema.problem([0, 0, 0]) == "[0,0,0] has more than 2 items"
+
+
 def test_a_file_reference_is_refused(kind, tmp_path):
     (path := tmp_path / "schema.json").write_text("{}")
     with pytest.raises(ValueError, match="file:"):

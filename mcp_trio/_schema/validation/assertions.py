@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._wire.jsonrpc import Json
 from .budget import Budget
-from .rules import Assertion, Bound, Choices, Required
+from .rules import Assertion, Bound, Choices, MaxSize, Required
 from .values import JSON_TYPES, NUMBERS, are_equal, are_unique, scalar_key, show
 
 _BOUNDS = {
@@ -78,9 +78,9 @@ def _ratio(number: float) -> tuple[int, int]:
 def _size(keyword: str, value: Any) -> Assertion:
     kind, words, one, several = _SIZES[keyword]
     limit = count_of(keyword, value)
-    compare = operator.ge if keyword.startswith("min") else operator.le
+    rule, compare = (Assertion, operator.ge) if "min" in keyword else (MaxSize, operator.le)
     complain = _saying(f"{words} {limit} {one if limit == 1 else several}")
-    return Assertion((kind,), lambda value: compare(len(value), limit), complain, {keyword: limit})
+    return rule((kind,), lambda value: compare(len(value), limit), complain, {keyword: limit})
 
 
 def required(keyword: str, names: Any) -> Assertion:
@@ -138,14 +138,15 @@ def _enum(keyword: str, options: Any) -> Assertion:
     return Choices(JSON_TYPES, test, complain, source)
 
 
+#: In the order in which they are tested, the cheapest first.
 ASSERTIONS: dict[str, Callable[[str, Any], Assertion | None]] = {
     **dict.fromkeys(_BOUNDS, _bound),
     **dict.fromkeys(_SIZES, _size),
-    "multipleOf": _multiple_of,
     "required": required,
-    "uniqueItems": _unique,
-    "enum": _enum,
     "const": _enum,
+    "enum": _enum,
+    "multipleOf": _multiple_of,
+    "uniqueItems": _unique,
 }
 
 

@@ -1,5 +1,6 @@
 """The CPU time that a check may take."""
 
+import gc
 import math
 from collections.abc import Callable
 from contextvars import ContextVar, Token
@@ -31,9 +32,11 @@ class Budget:
 
     __slots__ = (
         "_extend",
+        "_last",
+        "_may_forgive",
         "_poll",
         "_seconds",
-        "_started",
+        "_spent",
         "_tokens",
         "next_look",
         "steps",
@@ -50,7 +53,10 @@ class Budget:
         self._seconds = seconds
         self._extend = extend
         self._poll = poll
-        self._started: float | None = None
+        self._spent = _INTERVAL
+        #: The CPU clock and the count of full garbage collections, at the last look.
+        self._last: tuple[float, int] | None = None
+        self._may_forgive = True
         self._tokens: list[Token[Budget | None]] = []
         #: When, by `perf_counter`, `tick` next has something to do.
         self.next_look = perf_counter() + _INTERVAL
@@ -78,14 +84,22 @@ class Budget:
             return
         if self._poll is not None:
             self._poll()
-        if self._started is None:  # most checks end before this, and never read the CPU clock
-            self._started = thread_time()
-        while thread_time() - self._started + _INTERVAL > self._seconds:
+        self._charge()
+        while self._spent > self._seconds:
             if (extend := self._extend) is None:
                 raise TooCostlyError(f"it takes over {self._seconds:.2g} s of CPU time to check")
             self._extend = None
             self._seconds += extend()
         self.next_look = now + _INTERVAL
+
+    def _charge(self) -> None:
+        last, self._last = self._last, (thread_time(), gc.get_stats()[-1]["collections"])
+        if last is None:  # most checks end before the first look, and never read the CPU clock
+            return
+        if self._may_forgive and self._last[1] != last[1]:
+            self._may_forgive = False  # the application's heap is not the peer's fault
+        else:
+            self._spent += self._last[0] - last[0]
 
     def remember(self, judge: object, value: object, verdict: object) -> None:
         self.verdicts.setdefault(id(value), {None: value})[judge] = verdict

@@ -11,7 +11,7 @@ from ..._wire.jsonrpc import Json
 from . import native
 from .assertions import ASSERTIONS, count_of, malformed, required, with_modern_bounds
 from .budget import Budget, TooCostlyError
-from .references import Document, Resource, dialect_named
+from .references import DIALECTS, Document, Resource, dialect_named
 from .regex import Patterns
 from .rules import (
     AllOf,
@@ -133,9 +133,9 @@ class Compiler:
 
     def _metaschema(self, reference: object) -> Subschema | None:
         """An author may take a schema as an argument. The native validator has the dialects'."""
-        if not self._trusted or dialect_named(reference) is None:
+        if not self._trusted or (dialect := dialect_named(reference)) is None:
             return None
-        test = native.native_metaschema(str(reference))
+        test = native.native_metaschema(DIALECTS[dialect])
         return _only(
             Assertion(JSON_TYPES, test, lambda value: [f"{show(value)} is no valid schema"])
         )
@@ -163,8 +163,8 @@ class Compiler:
 
     def _assertions(self, schema: Json) -> Iterator[Rule]:
         self._budget.tick()
-        for keyword, value in schema.items():
-            if keyword in ASSERTIONS and (rule := ASSERTIONS[keyword](keyword, value)):
+        for keyword, build in ASSERTIONS.items():
+            if keyword in schema and (rule := build(keyword, schema[keyword])):
                 yield rule
         if "pattern" in schema:
             pattern = schema["pattern"]

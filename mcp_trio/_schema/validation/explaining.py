@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._text import excerpt
 from .budget import Budget
-from .rules import Choices, Failure, Misfit, Properties, Subschema, Union
+from .rules import Choices, Failure, MaxSize, Misfit, Properties, Subschema, Union
 from .values import show
 
 _MAX_PROBLEMS = 5
@@ -37,6 +37,8 @@ def _failures(schema: Subschema, value: Any, budget: Budget) -> Iterator[Failure
     budget.tick()
     if (rules := schema.rules_for(value)) is None:
         yield _wrong_type([schema], value)
+    elif schema.is_too_large(value):
+        rules = [rule for rule in rules if isinstance(rule, MaxSize)]
     for rule in rules or ():
         if isinstance(rule, Union) and not any(s.fits(value, budget) for s in rule.schemas):
             yield _nearest(rule, value, budget)

@@ -19,6 +19,7 @@ import attrs
 from ..._text import excerpt
 from ..._wire.jsonrpc import Json
 from .budget import Budget
+from .references import DIALECTS, dialect_named
 from .rules import AllOf, Assertion, Bound, Items, Predicate, Properties, Rule, Subschema, Union
 
 _MAX_WIDTH = 10
@@ -234,10 +235,14 @@ def native_metaschema(uri: str) -> Predicate:
 
 def require_well_formed(schema: Json) -> None:
     """Raise ValueError unless an author's schema fits the schema of its dialect."""
-    import jsonschema_rs
-
     try:
-        jsonschema_rs.meta.validate(schema)
+        import jsonschema_rs
+    except (ImportError, OSError):  # the keywords that a check needs have been looked at already
+        return
+    # It would go and fetch a dialect whose URI is not spelled exactly as it knows it.
+    dialect = DIALECTS[dialect_named(schema.get("$schema")) or 2020]
+    try:
+        jsonschema_rs.meta.validate(schema | {"$schema": dialect})
     except jsonschema_rs.ValidationError as error:
         place = ".".join(map(str, error.instance_path))
         raise ValueError(excerpt(f"{place}: {error.message}")) from None

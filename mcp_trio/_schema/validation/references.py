@@ -12,14 +12,13 @@ from .budget import Budget
 _MAX_URI_LENGTH = 2_048
 _ROOT_URI = "https://schema.invalid/"  # a base for relative ids, where the root has none
 
-#: Each dialect by its number, which later ones have higher.
+#: The URI of each dialect, by a number that later ones have higher.
 DIALECTS = {
-    "json-schema.org/draft-04/schema": 4,
-    "json-schema.org/draft-06/schema": 6,
-    "json-schema.org/draft-07/schema": 7,
-    "json-schema.org/draft/2019-09/schema": 2019,
-    "json-schema.org/draft/2020-12/schema": 2020,
-    "json-schema.org/schema": 2020,
+    4: "http://json-schema.org/draft-04/schema#",
+    6: "http://json-schema.org/draft-06/schema#",
+    7: "http://json-schema.org/draft-07/schema#",
+    2019: "https://json-schema.org/draft/2019-09/schema",
+    2020: "https://json-schema.org/draft/2020-12/schema",
 }
 _HOLD_SCHEMAS = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "contains"}
@@ -31,8 +30,18 @@ _NAME_SCHEMAS = frozenset(
 )
 
 
+def _bare(uri: object) -> str:
+    return str(uri).removesuffix("#").removeprefix("https://").removeprefix("http://")
+
+
+_BY_NAME = {_bare(uri): number for number, uri in DIALECTS.items()} | {
+    "json-schema.org/schema": 2020
+}
+
+
 def dialect_named(uri: object) -> int | None:
-    return DIALECTS.get(str(uri).removesuffix("#").partition("://")[2])
+    """Return the number of a dialect, whose URI people write with either scheme."""
+    return _BY_NAME.get(_bare(uri))
 
 
 @attrs.define(eq=False)

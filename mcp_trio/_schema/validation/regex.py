@@ -5,7 +5,7 @@ states as the text reaches them. A lookaround is an automaton of its own, which 
 once and answers for every position. Nothing ever backtracks.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import accumulate, chain
 from operator import attrgetter, getitem
@@ -68,7 +68,7 @@ def _conjuncts(tree: Tree) -> Iterator[tuple[Tree, bool]]:
     yield tree, True
 
 
-def _all(searches: list[tuple[Callable[[str], bool], bool]], text: str) -> bool:
+def _all(searches: Sequence[tuple[Callable[[str], bool], bool]], text: str) -> bool:
     budget = Budget.current()
     for search, wanted in searches:
         budget.tick()

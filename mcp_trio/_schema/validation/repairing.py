@@ -49,7 +49,7 @@ class Repair:
         match rule, value:
             case Properties(), dict():
                 return self._properties(rule, schema, value)
-            case Items(), list():
+            case Items(), list() if not schema.is_too_large(value):
                 return self._items(rule, value)
             case AllOf(schemas), _:
                 for each in schemas:

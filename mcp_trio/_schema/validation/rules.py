@@ -80,6 +80,10 @@ class Subschema:
     def allows(self, kind: type) -> bool:
         return kind in self._by_type
 
+    def is_too_large(self, value: Any) -> bool:
+        rules = self.rules_for(value) or ()
+        return any(isinstance(rule, MaxSize) and not rule.test(value) for rule in rules)
+
     def rules_for(self, value: Any) -> list[Rule] | None:
         """Return None if the value is of a type that is not allowed."""
         if type(value) is float and self.types is not None:
@@ -147,6 +151,12 @@ class Required(Assertion):
     """``required``."""
 
     names: Collection[str] = ()
+
+
+class MaxSize(Assertion):
+    """A greatest length or count. No work is spent on the parts of a value that is over it."""
+
+    __slots__ = ()
 
 
 class Bound(Assertion):
