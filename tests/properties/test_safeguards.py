@@ -47,7 +47,7 @@ def forget_connection(self):
 
 
 def forget_request(self, request_id):
-    self._pending.pop(request_id)[0].wake()
+    self._pending.pop(request_id).wake()
 
 
 def forget_post(self, request_id):
