@@ -1,5 +1,6 @@
 """A server with tools that run as tasks, and what its handlers have done."""
 
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -77,6 +78,58 @@ class Jobs:
             return mcp_trio.Tcp("127.0.0.1", self.port)
         kinds = {"http": mcp_trio.Http, "ws": mcp_trio.WebSocket}
         return kinds[kind](f"{kind}://127.0.0.1:{self.port}/mcp", proxy=False)
+
+
+def server_of_2025(support, status):
+    """Return a server whose one tool, ``job``, has the built-in tasks of 2025-11-25."""
+
+    async def as_in_2025(request, call_next):
+        if request.method == "tools/call" and "task" in request.params:
+            return {"task": {"taskId": "t", "status": "working", "pollInterval": 3000, "ttl": None}}
+        if request.method == "tasks/get":
+            return {"taskId": "t", "status": status, "statusMessage": status}
+        if request.method == "tasks/result":
+            return {"content": [], "isError": True}
+        result = await call_next(request)
+        if request.method == "initialize":
+            result["capabilities"]["tasks"] = {"requests": {"tools": {"call": {}}}}
+        for tool in result.get("tools", ()):
+            tool["execution"] = {"taskSupport": support}
+        return result
+
+    async def job():
+        pass
+
+    server = mcp_trio.Server("old", middleware=[as_in_2025])
+    server.tool()(job)
+    return server
+
+
+class Relay:
+    """A TCP hop whose connections can be cut, or can all fall silent."""
+
+    def __init__(self):
+        self.connections, self.is_silent = [], False
+
+    async def start(self, nursery, port):
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        await nursery.start(trio.serve_listeners, partial(self._serve, port), listeners)
+        return listeners[0].socket.getsockname()[1]
+
+    async def _serve(self, port, front):
+        with trio.CancelScope() as scope:
+            self.connections.append(scope)
+            back = await trio.open_tcp_stream("127.0.0.1", port)
+            async with front, back, trio.open_nursery() as pumps:
+                pumps.start_soon(self._pump, back, front, scope)
+                pumps.start_soon(self._pump, front, back, scope)
+
+    async def _pump(self, source, sink, scope):
+        with suppress(trio.BrokenResourceError):
+            async for data in source:
+                if not self.is_silent:
+                    await sink.send_all(data)
+        scope.cancel()
 
 
 async def status_becomes(client, task, wanted):

@@ -7,7 +7,7 @@ import mcp_trio
 from mcp_trio import open_client
 from mcp_trio.testing import assert_no_leaks, cancel_sweep
 
-from .jobs import DECLARED, Jobs, accept
+from .jobs import DECLARED, Jobs, Relay, accept, server_of_2025
 
 
 async def test_cancelling_a_call_cancels_its_task_without_waiting(autojump_clock):
@@ -74,6 +74,20 @@ async def test_a_server_that_stalls_cannot_hold_up_the_end(
     assert trio.current_time() == pytest.approx(1 + bound)
 
 
+async def test_cancelling_a_task_and_ending_a_session_share_one_bound(nursery, autojump_clock):
+    (listener,) = await nursery.start(mcp_trio.serve_http, server_of_2025("required", "working"), 0)
+    port = await (relay := Relay()).start(nursery, listener.socket.getsockname()[1])
+    target = mcp_trio.Http(f"http://127.0.0.1:{port}/mcp", proxy=False)
+
+    def fall_silent(_):
+        relay.is_silent, scope.deadline = True, trio.current_time()
+
+    with trio.CancelScope() as scope:
+        async with open_client(target, protocol="2025-11-25") as client:
+            await client.call_tool("job", on_progress=fall_silent)
+    assert trio.current_time() - scope.deadline == pytest.approx(0.5)
+
+
 async def test_a_task_whose_creation_was_still_on_its_way_is_cancelled(autojump_clock):
     async def delay_replies(request, call_next):
         result = await call_next(request)
@@ -107,13 +121,15 @@ async def test_no_task_is_left_at_the_server_wherever_the_client_is_cancelled(
     assert "tasks/cancel" in jobs.methods
 
 
-async def test_nothing_is_left_wherever_both_sides_are_cancelled(autojump_clock):
+@pytest.mark.parametrize("asks", [False, pytest.param(True, marks=pytest.mark.fuzz)])
+async def test_nothing_is_left_wherever_both_sides_are_cancelled(autojump_clock, asks):
     jobs = Jobs()
 
     async def use():
         async with open_client(jobs.server, on_elicit=accept) as client:
             await client.start_task("hold")
-            await client.call_tool("ask")
+            if asks:
+                await client.call_tool("ask")
 
     def is_at_rest():
         return not jobs.running

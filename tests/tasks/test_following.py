@@ -6,7 +6,7 @@ import trio
 import mcp_trio
 from mcp_trio import ProtocolError, RemoteError, open_client
 
-from .jobs import DECLARED, TASKS, Jobs, accept
+from .jobs import DECLARED, TASKS, Jobs, Relay, accept, server_of_2025
 
 WORKING = {"taskId": "t", "status": "working"}
 DONE = {"status": "completed", "result": {"content": [{"type": "text", "text": "done"}]}}
@@ -130,29 +130,15 @@ async def test_the_result_is_checked_against_the_output_schema(autojump_clock):
 
 
 async def test_following_survives_a_lost_connection(nursery, autojump_clock):
-    jobs, sockets = Jobs(), []
-    upstream = await jobs.serve(nursery, "tcp")
-
-    async def relay(front):
-        async def pump(source, sink):
-            async for data in source:
-                await sink.send_all(data)
-
-        with trio.CancelScope() as scope:
-            sockets.append(scope)
-            back = await trio.open_tcp_stream("127.0.0.1", upstream.port)
-            async with front, back, trio.open_nursery() as pumps:
-                pumps.start_soon(pump, back, front)
-                await pump(front, back)
-                pumps.cancel_scope.cancel()
+    jobs, relay = Jobs(), Relay()
+    await jobs.serve(nursery, "tcp")
 
     def cut(_):
-        sockets[0].cancel()
+        relay.connections[0].cancel()
         jobs.released.set()
 
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    nursery.start_soon(trio.serve_listeners, relay, listeners)
-    async with open_client(mcp_trio.Tcp(*listeners[0].socket.getsockname())) as client:
+    port = await relay.start(nursery, jobs.port)
+    async with open_client(mcp_trio.Tcp("127.0.0.1", port)) as client:
         assert (await client.call_tool("must_hold", on_progress=cut)).text == "done"
         assert client.statistics().reconnects == 1
     assert jobs.runs == ["done"]
@@ -165,25 +151,7 @@ async def test_following_survives_a_lost_connection(nursery, autojump_clock):
 async def test_a_tool_of_2025_is_a_task_as_its_listing_says(
     autojump_clock, support, by_call, by_start
 ):
-    async def as_in_2025(request, call_next):
-        if request.method == "tools/call" and "task" in request.params:
-            return {"task": WORKING | {"pollInterval": 3000, "ttl": None}}
-        if request.method == "tasks/get":
-            return WORKING | {"status": "failed"}  # As for a tool's own error.
-        if request.method == "tasks/result":
-            return {"content": [], "isError": True}
-        result = await call_next(request)
-        if request.method == "initialize":
-            result["capabilities"]["tasks"] = {"requests": {"tools": {"call": {}}}}
-        for tool in result.get("tools", ()):
-            tool["execution"] = {"taskSupport": support}
-        return result
-
-    async def job():
-        pass
-
-    server = mcp_trio.Server("old", middleware=[as_in_2025])
-    server.tool()(job)
+    server = server_of_2025(support, "failed")  # That is also the status of a tool's own error.
     async with open_client(server, protocol="2025-11-25") as client:
         assert bool((await client.call_tool("job")).is_error) == by_call
         assert trio.current_time() == 3 * by_call
