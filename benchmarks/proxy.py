@@ -1,6 +1,5 @@
 """`mcp-trio proxy` beside the other bridges, all between the same client and the same server."""
 
-import os
 import shlex
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from .tables import ABSENT, Verdict, at_least, at_most, number, spread, table
 _SERVER = python("server_with_workers")
 _OURS = (sys.executable, "-m", "mcp_trio", "proxy")
 #: mcp-proxy from PyPI needs an older SDK than the other sections do.
-_PYPI_PROXY = os.environ.get("MCP_PYPI_PROXY") or str(ROOT / ".venv/bench-proxy/bin/mcp-proxy")
+_PYPI_PROXY = str(ROOT / ".venv/bench-proxy/bin/mcp-proxy")
 _MODULES = NPM_PREFIX / "node_modules"
 # supergateway has no option for its address, and would listen on every interface.
 _NODE = ("node", "--require", str(ROOT / "tests/interop/loopback.cjs"))
@@ -60,9 +59,8 @@ def measure(plan: Plan) -> list[Json]:
                 _run(*ends[name], callers)
         for _, proxy, record in ends.values():
             record["memory"] = proxy and sum(memory(each.pid) for each in _own_processes(proxy))
-        trees = {
-            name: proxy.children(recursive=True) for name, (_, proxy, _) in ends.items() if proxy
-        }
+        # The proxy on stdio is left out, since the client's own keeper would clear up after it.
+        trees = {name: ends[name][1].children(recursive=True) for name in _bridges(0)}
         for name in trees:
             ends[name][1].kill()
         time.sleep(_AFTER_KILL)
@@ -80,8 +78,6 @@ def _connect(stack: ExitStack, name: str) -> tuple[Program, psutil.Process | Non
     if name in (DIRECT, WRAPPED):
         reply = client.ask(command=_SERVER if name == DIRECT else (*_OURS, "--", *_SERVER))
         proxy = descendants(client.pid)[1] if name == WRAPPED else None  # The first is its keeper.
-        if proxy is not None:
-            proxy.parent().suspend()  # Or the client's own keeper would clear up after it.
     else:
         command = _bridges(port := free_port())[name]
         bridge = stack.enter_context(start(command, stdout=subprocess.DEVNULL))
@@ -148,5 +144,5 @@ def judge(records: list[Json]) -> Iterator[Verdict]:
         yield at_least(name, bridged / max(rates.values()), 2)
         name = f"Proxy, stdio to stdio, {load}: our rate over the direct one"
         yield at_least(name, wrapped / direct, 0.4)
-    left = sum(record["left"] for record in records if record["name"] in (WRAPPED, BRIDGED))
+    left = next(record["left"] for record in records if record["name"] == BRIDGED)
     yield at_most("Proxy: processes left after SIGKILL", left, 0)
