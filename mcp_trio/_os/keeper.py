@@ -44,7 +44,8 @@ def can_run_keeper() -> bool:
 
 def _open_process_table() -> int:
     """Open the file that our keepers share. Only they hold it, since it belongs to no one scope."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("only Linux has keepers")
     for pid, fd in reversed(_table_holders.copy().items()):
         with suppress(OSError):  # It may have exited.
             return os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR)
