@@ -267,6 +267,8 @@ class Server(Service):
                     self.note({"method": "close", "code": event.code})
                     await exchange.write(socket.send(event.response()))
                     return None
+                if isinstance(event, events.Pong):
+                    continue
                 parts.append(event.data)
                 if event.message_finished:
                     frames.append("".join(parts))
