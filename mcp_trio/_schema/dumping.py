@@ -29,9 +29,12 @@ def to_json(value: Any) -> Any:
     if kind is not dict and hasattr(kind, "__pydantic_serializer__"):
         return dump_instance(value)
     if kind is not dict and (names := _public_fields(kind)) is not None:
-        return {name: to_json(getattr(value, name)) for name in names}
+        return {n: v if type(v := getattr(value, n)) in _AS_THEY_ARE else to_json(v) for n in names}
     if kind is dict or isinstance(value, Mapping):
-        return {k if type(k) is str else _key(k): to_json(item) for k, item in value.items()}
+        return {
+            k if type(k) is str else _key(k): item if type(item) in _AS_THEY_ARE else to_json(item)
+            for k, item in value.items()
+        }
     return _rarer(value)
 
 

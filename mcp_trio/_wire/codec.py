@@ -14,6 +14,7 @@ MAX_MESSAGE_SIZE = 64 * 1024 * 1024
 MAX_DEPTH = 200
 
 _LONG = 16384
+_VERY_LONG = 128 * 1024
 _MANY = 100
 _LIST_SIZE, _POINTER_SIZE = 72, 8
 _SEQUENCES = (list, tuple)
@@ -60,14 +61,14 @@ def encode(value: object) -> bytes:
             return _encode_escaped(value).encode()
     except RecursionError:
         raise _too_deep() from None
-    if len(data) > _LONG or b"null" in data:
+    if len(data) > _VERY_LONG or b"null" in data:
         _refuse_non_finite(value, data)
     return data
 
 
 def _refuse_non_finite(value: object, data: bytes) -> None:
     """msgspec writes NaN and infinities as null."""
-    searched = len(data) <= _LONG
+    searched = len(data) <= _VERY_LONG
     for level in _levels(value):
         # Searching is quicker than walking many items, and slower than walking long strings.
         if not searched and len(level) > _MANY:

@@ -36,6 +36,7 @@ _ESSENTIAL = frozenset(
 _SCHEMA_MAPS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _SUBSCHEMAS = frozenset({"items", "additionalProperties"})
 _SCHEMA_LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
+_NESTING = _SCHEMA_MAPS | _SUBSCHEMAS | _SCHEMA_LISTS
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(attrs.field,))
@@ -161,13 +162,14 @@ def _structure_schema(value: Any, _: Any) -> dict[str, Any]:
 
 def _restore_empty_objects(schema: dict[str, Any]) -> None:
     """Mend the likes of ``"properties": []``, which validators and model APIs refuse."""
-    for keyword, value in schema.items():
+    for keyword in _NESTING.intersection(schema):
+        value = schema[keyword]
         if keyword in _SCHEMA_MAPS and isinstance(value, dict):
             for name, child in value.items():
-                if isinstance(child, dict):
-                    _restore_empty_objects(child)
-                elif child == []:
+                if child == []:
                     value[name] = {}
+                elif isinstance(child, dict) and not _NESTING.isdisjoint(child):
+                    _restore_empty_objects(child)
         elif keyword in _SCHEMA_MAPS or keyword in _SUBSCHEMAS:
             if value == []:
                 schema[keyword] = {}
