@@ -13,7 +13,7 @@ from .loading import keywords_loader
 from .markers import MarkerError
 from .validation import OwnSchema, size_of
 
-#: The most bytes of arrays and objects that are read on the event loop.
+#: The most bytes of arrays, objects and text with a pattern that are read on the event loop.
 LARGE = 32 * 1024
 
 _SCALARS = ("string", "integer", "number", "boolean", "null")
@@ -52,7 +52,8 @@ class Arguments:
             _try_hints(members)
         fields = self.schema.get("properties", {}) if self._is_derived else {}
         self._scalars = {name for name, field in fields.items() if _is_scalar(field)}
-        self.are_flat = self._is_derived and others is None and self._scalars == fields.keys()
+        takes_others = others is not None or lenient or not self._is_derived
+        self.are_flat = not takes_others and self._scalars == fields.keys()
 
     @functools.cached_property
     def _enforced(self) -> OwnSchema:
@@ -71,7 +72,7 @@ class Arguments:
         )
 
     def are_large(self, arguments: Json) -> bool:
-        """Whether reading them could hold up the event loop. Long text is no reason."""
+        """Whether reading them could hold up the event loop. Plain text is no reason."""
         return size_of(arguments) > LARGE and (
             size_of([v for k, v in arguments.items() if k not in self._scalars]) > LARGE
         )
@@ -102,7 +103,8 @@ class Arguments:
 
 
 def _is_scalar(schema: Json) -> bool:
-    return all(option.get("type") in _SCALARS for option in options_of(schema))
+    """Whether it is for a scalar that takes no time to speak of, which a pattern may take."""
+    return all(o.get("type") in _SCALARS and "pattern" not in o for o in options_of(schema))
 
 
 def _try_hints(members: list[Member]) -> None:

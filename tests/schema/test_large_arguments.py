@@ -16,6 +16,7 @@ from ..server.helpers import offering, taking
 from .caps import run_capped, within_the_bound
 
 COLLIDING = [n * (2**61 - 1) for n in range(40_000)]  # Python gives these one hash
+ALL_UNLIKE = "".join(map(chr, range(0x10000, 0x10000 + 100_000)))
 
 
 @attrs.frozen
@@ -77,6 +78,7 @@ def try_hostile_arguments():
         (dict[int, int], by_name, "colliding hashes"),
         (list[Annotated[float, mcp_trio.Field(ge=-1.5)]], [1e-308] * 50_000, ""),
         (Annotated[str, mcp_trio.Field(pattern="(?=.*b)a")], "a" * 500_000, "does not match"),
+        (Annotated[str, mcp_trio.Field(pattern=r"^(?!.*\.\.).*@")], ALL_UNLIKE, "does not match"),
         (Left | Right, chain(60, day="no"), "Invalid"),
         (Left | Right, chain(60, day=5), "5 is not of type"),
         (Table, {"rows": [{}] * 300_000}, "x.rows.0.a: Field required"),

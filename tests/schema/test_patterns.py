@@ -20,6 +20,7 @@ ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][
         (r"^[\w-\.]+$", "a-b.c", "a b"),
         (r"^[^]$", "\n", "ab"),
         (r"^\d$", "1", "٣"),
+        ("^(?=.)[é-ë\U0010ffff]+\\S$", "éë\U0010ffff日", "éìë"),
         (r"^a$", "a", "a\n"),
         (r"^\ud83c\udf75\u00e9\x41\cJ$", "🍵éA\n", "x"),
         (r"(?i)^[a-c]+x$", "aBX", "dx"),
@@ -29,7 +30,7 @@ ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][
         (r"(?<=a)b(?=c)", "x" * 32_767 + "abc", "x" * 32_766 + "ab"),
         (r"^x*ab$", "x" * 32_767 + "ab", "x" * 32_768 + "b"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_real_patterns_are_checked(kind, pattern, good, bad):
     schema = kind({"pattern": pattern})
@@ -61,7 +62,7 @@ def test_matches_agree_with_python():
     for _ in range(200):
         schema = PeerSchema({"pattern": (pattern := generated(chance, 5))})
         for length in range(6):
-            text = "".join(chance.choices("ab ", k=length))
+            text = "".join(chance.choices("ab €", k=length))
             assert (schema.problem(text) is None) == bool(re.search(pattern, text)), (pattern, text)
 
 

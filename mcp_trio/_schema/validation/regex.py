@@ -5,6 +5,7 @@ states as the text reaches them. A lookaround is an automaton of its own, which 
 once and answers for every position. Nothing ever backtracks.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import accumulate, chain
@@ -12,7 +13,7 @@ from operator import attrgetter, getitem
 from typing import Any
 
 from .budget import Budget
-from .regex_syntax import Characters, Choice, Look, Repeat, Series, Tree, parse
+from .regex_syntax import Characters, Choice, Look, Repeat, Series, Tree, boundaries, parse
 
 _MAX_STATES = 50_000
 _MAX_CACHED = 100_000  # states and transitions, over all the patterns of one schema
@@ -36,11 +37,12 @@ class Patterns:
     def compile(self, pattern: str) -> Callable[[str], bool]:
         """Return a search. Raises ValueError if the pattern is malformed or unsupported."""
         if pattern not in self._compiled:
+            tree = parse(pattern)
             searches = [
-                (Automaton(tree, self, backwards=False).search, wanted)
-                for tree, wanted in _conjuncts(parse(pattern))
+                (Automaton(part, self, backwards=False).search, wanted)
+                for part, wanted in _conjuncts(tree)
             ]
-            self._compiled[pattern] = partial(_all, searches) if searches[1:] else searches[0][0]
+            self._compiled[pattern] = partial(_search, boundaries(tree), searches)
         return self._compiled[pattern]
 
     def add(self, automaton: "Automaton") -> None:
@@ -68,13 +70,25 @@ def _conjuncts(tree: Tree) -> Iterator[tuple[Tree, bool]]:
     yield tree, True
 
 
-def _all(searches: Sequence[tuple[Callable[[str], bool], bool]], text: str) -> bool:
+def _search(
+    runs: list[str] | None, searches: Sequence[tuple[Callable[[str], bool], bool]], text: str
+) -> bool:
+    if runs is not None and not text.isascii():
+        text = "".join(_representatives(runs, text))
     budget = Budget.current()
     for search, wanted in searches:
         budget.tick()
         if search(text) is not wanted:
             return False
     return True
+
+
+def _representatives(runs: list[str], text: str) -> Iterator[str]:
+    """Replace each character by the first of its run, or each new one would need a transition."""
+    budget, firsts, run_of = Budget.current(), ["", *runs], partial(bisect_right, runs)
+    for start in range(0, len(text), _PIECE):
+        budget.tick()
+        yield "".join(map(firsts.__getitem__, map(run_of, text[start : start + _PIECE])))
 
 
 class _State(dict[Any, "_State"]):

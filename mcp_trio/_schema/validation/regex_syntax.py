@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Callable
 from typing import Literal
 
@@ -15,12 +16,13 @@ _Ranges = tuple[tuple[str, str], ...]
 
 @attrs.frozen
 class Characters:
-    """A set of characters: some ranges, and tests for Unicode properties and negated classes."""
+    """A set of characters: some ranges and other sets, or those with a Unicode property."""
 
     ranges: _Ranges = ()
-    tests: tuple[Callable[[str], bool], ...] = ()
+    inner: tuple["Characters", ...] = ()
     negated: bool = False
     ignore_case: bool = False
+    has_property: Callable[[str], bool] | None = None
 
     def has(self, character: str) -> bool:
         found = self._lists(character)
@@ -33,7 +35,9 @@ class Characters:
         for low, high in self.ranges:
             if low <= character <= high:
                 return True
-        return bool(self.tests) and any(test(character) for test in self.tests)
+        if self.has_property is not None:
+            return self.has_property(character)
+        return bool(self.inner) and any(each.has(character) for each in self.inner)
 
 
 @attrs.frozen(eq=False)
@@ -96,6 +100,28 @@ _PAIR = re.compile(r"(?i)\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})")
 _CODE = re.compile(r"\\(?:x([0-9A-Fa-f]{2})|u([0-9A-Fa-f]{4})|[ux]\{([0-9A-Fa-f]{1,6})\})")
 _CONTROL = re.compile(r"\\c([A-Za-z])")
 _POSIX_CLASS = re.compile(r"\[:\^?[a-z]{4,6}:\]")
+
+
+def boundaries(tree: Tree) -> list[str] | None:
+    """Return the first character of each run of characters that the pattern cannot tell apart.
+
+    Returns None if it has Unicode properties or ignores case, since its ranges then do not say.
+    """
+    found, pending, budget = {"\0"}, [tree], Budget.current()
+    while pending:
+        budget.tick()
+        match pending.pop():
+            case Series(parts) | Choice(parts):
+                pending += parts
+            case Repeat(part) | Look(part):
+                pending.append(part)
+            case Characters(ranges, inner, _, ignore_case, has_property):
+                if ignore_case or has_property is not None:
+                    return None
+                pending += inner
+                for low, high in ranges:
+                    found |= {low, chr(min(ord(high) + 1, sys.maxunicode))}
+    return sorted(found)
 
 
 def parse(pattern: str) -> Tree:
@@ -190,15 +216,14 @@ class _Parser:
     def _set(
         self, ranges: list[tuple[str, str]], classes: list[Characters], negated: bool
     ) -> Characters:
-        tests = tuple(each.has for each in classes)
-        return Characters(tuple(ranges), tests, negated, "i" in self._flags)
+        return Characters(tuple(ranges), tuple(classes), negated, "i" in self._flags)
 
     def _character(self) -> str | Characters:
         if not self._text.startswith("\\", self._at):
             return self._next()
         self._budget.tick()
         if found := self._match(_PROPERTY):
-            return Characters(tests=(_property(found[0]),))
+            return Characters(has_property=_property(found[0]))
         if found := self._match(_PAIR):
             return bytes.fromhex(found[1] + found[2]).decode("utf-16-be")
         if found := self._match(_CODE):
