@@ -1,6 +1,7 @@
 """A client's pipeline: middleware, tool schemas, rounds of input, then deadline and retry."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from .._errors import (
     RemoteError,
     RequestTimeoutError,
 )
-from .._rpc.pipeline import Request, compose
+from .._rpc.pipeline import Handler, Request, compose
 from .._scopes.deadlines import Deadline, OutOfTimeError
 from .._text import excerpt
 from .._wire import methods, revisions
@@ -44,6 +45,8 @@ class CallOptions:
     typed: bool = False
     #: An extension's own last stage, in place of `Session.request`.
     send: Send | None = None
+    #: The deadline that a listing has used a part of. The first attempt at the call takes it out.
+    begun: list[Deadline] | None = None
 
 
 TYPED = CallOptions(typed=True)
@@ -59,9 +62,28 @@ class Caller:
         self.handle = compose(supervisor.options.middleware, self._apply_schemas)
 
     def request(self, method: str, params: Json, options: CallOptions = TYPED) -> Awaitable[Json]:
-        return self.handle(
-            Request(method, params, server=self.supervisor.options.name, _call=options)
-        )
+        supervisor = self.supervisor
+        request = Request(method, params, server=supervisor.options.name, _call=options)
+        if (
+            supervisor.options.middleware
+            and method == "tools/call"
+            and type(name := params.get("name")) is str
+            and (session := supervisor.live_session) is not None
+            and name not in session.tools.known
+            and (options.typed or session.uses_headers)
+        ):
+            return self._list_then_call(session, name, request)
+        return self.handle(request)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _list_then_call(self, session: Session, name: str, request: Request) -> Json:
+        """List the tools before a call enters the middleware, which may hold a lock around each."""
+        deadline = Deadline(self.supervisor.options.request_timeout)
+        # After these failures the call meets the same trouble, where the middleware can see it.
+        with deadline, suppress(ConnectionLostError, RequestTimeoutError):
+            await session.tools.look_up(name, partial(self.list_all, types.Tool), "above")
+        options = attrs.evolve(request._call, begun=[deadline])
+        return await self.handle(attrs.evolve(request, _call=options))
 
     async def next_session(self) -> Session:
         """Wait for a lost connection to be rebuilt, for as long as a request would."""
@@ -103,7 +125,8 @@ class Caller:
         return result
 
     async def _call_tool(self, name: str, params: Json, options: CallOptions) -> Json:
-        deadline = Deadline(self.supervisor.options.request_timeout)
+        timeout = self.supervisor.options.request_timeout
+        deadline = options.begun.pop() if options.begun else Deadline(timeout)
         session = self.supervisor.live_session
         if session is None or (tool := session.tools.known.get(name)) is None:
             tool = UNLISTED  # if time runs out here, the request below says so
@@ -139,8 +162,10 @@ class Caller:
             raise ProtocolError(remaining)
 
     async def _look_up(self, name: str, stale: KnownTool | None = None) -> KnownTool:
+        """A listing from here skips the middleware, since the call is still inside it."""
         session = self.supervisor.live_session or await self.next_session()
-        return await session.tools.look_up(name, partial(self.list_all, types.Tool), stale)
+        list_tools = partial(self.list_all, types.Tool, self._apply_schemas)
+        return await session.tools.look_up(name, list_tools, "below", stale)
 
     async def _exchange_input(
         self,
@@ -244,13 +269,14 @@ class Caller:
                 raise self._lost(notification.method, error) from error.__cause__
         raise self._timed_out(f"could not send {notification.method}")
 
-    async def list_all(self, kind: type[_M]) -> Listing[_M]:
+    async def list_all(self, kind: type[_M], handle: Handler | None = None) -> Listing[_M]:
         method = _LIST_METHODS[kind]
         listing = Listing(kind, method, self.supervisor.options.max_message_size)
         params: Json | None = {}
         while params is not None:
+            request = Request(method, params, server=self.supervisor.options.name, _call=TYPED)
             try:
-                page = complete(methods.Page, await self.request(method, params), method)
+                page = complete(methods.Page, await (handle or self.handle)(request), method)
             except RemoteError as error:
                 assert self.supervisor.session is not None
                 declared = getattr(

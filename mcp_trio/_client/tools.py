@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from typing import Literal
 
 import trio
 
@@ -91,7 +92,8 @@ class ToolIndex:
         self._log = FloodLog()
         self._unlisted = 0
         self._warned: set[str] = set()
-        self._listing = trio.Lock()
+        # A listing above the middleware may wait for a call inside it, so they share no lock.
+        self._listing = {"above": trio.Lock(), "below": trio.Lock()}
 
     def invalidate(self) -> None:
         self.known = {}
@@ -119,13 +121,18 @@ class ToolIndex:
         return unusable
 
     async def look_up(
-        self, name: str, list_tools: Callable[[], Awaitable[object]], stale: KnownTool | None = None
+        self,
+        name: str,
+        list_tools: Callable[[], Awaitable[object]],
+        side_of_middleware: Literal["above", "below"],
+        stale: KnownTool | None = None,
     ) -> KnownTool:
         """List the tools, once for all callers, unless that has just been done."""
         with Deadline(_LISTING_TIMEOUT):
-            if (owner := self._listing.statistics().owner) and owner is _lister.get():
+            owners = [lock.statistics().owner for lock in self._listing.values()]
+            if (lister := _lister.get()) is not None and lister in owners:
                 return UNLISTED  # a callback of the listing itself is calling a tool
-            async with self._listing:
+            async with self._listing[side_of_middleware]:
                 if self.known.get(name, stale) is stale:
                     token = _lister.set(trio.lowlevel.current_task())
                     try:

@@ -1,4 +1,5 @@
 import json
+from typing import Annotated
 
 import attrs
 import pytest
@@ -246,3 +247,63 @@ async def test_cancelling_at_any_point_leaves_nothing(era):
             await client.call_tool("add", {"a": 1, "b": 2})
 
     assert await cancel_sweep(use, check=lambda: not server.statistics().handlers) > 10
+
+
+def one_at_a_time(seen):
+    lock = trio.Lock()
+
+    async def hold(request, call_next):
+        async with lock:
+            seen.append(request.method)
+            return await call_next(request)
+
+    return hold
+
+
+async def test_a_first_call_lists_the_tools_before_it_enters(connect):
+    seen = []
+    async with (
+        connect(build(), middleware=[one_at_a_time(seen)]) as client,
+        trio.open_nursery() as nursery,
+    ):
+        for _ in range(3):
+            nursery.start_soon(client.call_tool, "add", {"a": 1, "b": 2})
+    assert seen[1:] == ["tools/list", "tools/call", "tools/call", "tools/call"]
+
+
+async def test_a_listing_that_a_call_needs_later_does_not_enter_again(nursery):
+    server, seen = build(), []
+    server.tool(name="shape")(lambda: "text")
+
+    async with mcp_trio.open_client(
+        await target_of(nursery, server, "http"), middleware=[one_at_a_time(seen)]
+    ) as client:
+        await client.list_tools()
+        server.remove_tool("shape")
+
+        @server.tool()
+        async def shape(region: Annotated[str, mcp_trio.Field(header="Region")]) -> int:
+            return len(region)
+
+        result = await client.call_tool("shape", {"region": "eu"})
+    assert result.structured_content == {"result": 2}
+    assert seen[1:] == ["tools/list", "tools/call"]
+
+
+async def test_the_listing_counts_against_the_first_attempt_alone(autojump_clock):
+    async def slow(request, call_next):
+        await trio.sleep({"tools/list": 3, "tools/call": 3}.get(request.method, 0))
+        return await call_next(request)
+
+    async def retry(request, call_next):
+        try:
+            return await call_next(request)
+        except mcp_trio.RequestTimeoutError:
+            failed_at.append(trio.current_time() - began)
+            return await call_next(request)
+
+    failed_at = []
+    async with mcp_trio.open_client(build(slow), request_timeout=5, middleware=[retry]) as client:
+        began = trio.current_time()
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).text == "3"
+    assert failed_at == [pytest.approx(5)]
