@@ -61,7 +61,7 @@ async def open_websocket(target: WebSocket, settings: Settings) -> AsyncIterator
                 return reply_to(request, 101, [], b"")
             if isinstance(rejection := channel.error, trio_websocket.ConnectionRejected):
                 return reply_to(
-                    request, rejection.status_code, rejection.headers, rejection.body or b""
+                    request, rejection.status_code, [*rejection.headers], rejection.body or b""
                 )
             cause = f": {excerpt(describe(channel.error))}" if channel.error else ""
             problem = f"the WebSocket handshake broke off{cause}; check the URL's scheme and port"
