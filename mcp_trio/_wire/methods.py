@@ -38,6 +38,8 @@ class Method:
     cacheable: bool = False
     #: Whether it begins a connection. Such a request is never cancelled by a notice.
     opens: bool = False
+    #: Whether it still goes out when its sender gives up, since its purpose is to stop something.
+    stops: bool = False
     #: Whether it must have taken effect before the client's next request begins.
     changes_session: bool = False
     #: Whether a peer that is at its limit of handlers still serves it.
@@ -76,7 +78,7 @@ METHODS = {
     "resources/directory/read": Method(read_only=True),
     "tasks/get": Method(read_only=True, named_by="taskId"),
     "tasks/update": Method(read_only=True, named_by="taskId"),
-    "tasks/cancel": Method(read_only=True, urgent=True, named_by="taskId"),
+    "tasks/cancel": Method(read_only=True, stops=True, urgent=True, named_by="taskId"),
     "tasks/result": Method(era="handshake", read_only=True),
 }
 _CUSTOM = Method(may_ask=True)

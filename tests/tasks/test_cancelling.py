@@ -48,6 +48,20 @@ async def test_the_end_of_the_block_cancels_the_task(nursery, autojump_clock, ki
         await jobs.stopped.wait()
 
 
+async def test_a_cancellation_is_not_taken_back_when_its_sender_gives_up(autojump_clock):
+    async def delay_cancels(request, call_next):
+        await trio.sleep(5 if request.method == "tasks/cancel" else 0)
+        return await call_next(request)
+
+    jobs = Jobs(middleware=[delay_cancels])
+    async with open_client(jobs.server) as client:
+        task = await client.start_task("hold")
+        with trio.move_on_after(1):
+            await task.cancel()
+        with trio.fail_after(5):
+            await jobs.stopped.wait()
+
+
 async def test_the_end_of_a_host_cancels_the_task(nursery, autojump_clock):
     jobs = Jobs()
     with trio.CancelScope() as scope:

@@ -124,7 +124,9 @@ class Multiplexer(Transport):
     def _abort(self, request_id: int) -> None:
         """Withdraw the request if it is still unsent, or else tell the server to stop."""
         exchange = self._pending.pop(request_id)
-        if self._outbox.withdraw(exchange.ticket):
+        if facts(exchange.method).stops:
+            pass  # Only the wait for its reply ends.
+        elif self._outbox.withdraw(exchange.ticket):
             if self.failure is not None:
                 self._unsent.add(request_id)
         elif not facts(exchange.method).opens:  # an old server may choke on a notice that early
