@@ -17,27 +17,37 @@ def search_tool(kind: str) -> Callable[..., Awaitable[Any]]:
 
     @define
     class Filter(base):
+        """A field, and the values that it may have."""
+
         field: str
         values: list[str]
 
     @define
     class Page(base):
+        """A range of the hits."""
+
         offset: int
         size: int
 
     @define
     class Query(base):
+        """What to search for."""
+
         words: list[str]
         filters: list[Filter]
         page: Page
 
     @define
     class Author(base):
+        """The writer of a document."""
+
         name: str
         verified: bool
 
     @define
     class Hit(base):
+        """A document that was found."""
+
         id: int
         title: str
         summary: str
@@ -47,6 +57,8 @@ def search_tool(kind: str) -> Callable[..., Awaitable[Any]]:
 
     @define
     class Results(base):
+        """One page of hits."""
+
         total: int
         hits: list[Hit]
 
