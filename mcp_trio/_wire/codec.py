@@ -96,7 +96,8 @@ def _decode_within_depth(data: bytes) -> Any:
         try:
             value = _decode(data)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            if not any(sign in data for sign in _NOT_QUITE_JSON):
+            # In a long message, looking for the signs may cost more than the second try does.
+            if len(data) <= _LONG and not any(sign in data for sign in _NOT_QUITE_JSON):
                 raise
             value = json.loads(data.decode().removeprefix("\ufeff"))
     except RecursionError:

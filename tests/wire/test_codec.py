@@ -66,6 +66,6 @@ def test_a_footprint_is_near_the_memory_that_decoding_takes(item):
 def test_decoding_leaves_the_garbage_collector_as_it_was():
     for switch, expected in (gc.disable, False), (gc.enable, True):
         switch()
-        with pytest.raises(ValueError, match="truncated"):
+        with pytest.raises(ValueError, match="Expecting value"):
             codec.decode(b"[" + b"0," * 10_000)
         assert gc.isenabled() is expected
