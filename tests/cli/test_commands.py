@@ -140,7 +140,8 @@ def test_a_signal_in_a_call_reaps_the_server_first(number, status):
 
 def test_the_demo_shows_the_tree_and_that_it_is_gone():
     with assert_no_leaks():
-        shown = subprocess.check_output(["mcp-trio", "demo"], text=True)
+        command = PROGRAM if sys.platform == "win32" else ["mcp-trio"]  # Wine has no such script.
+    shown = subprocess.check_output([*command, "demo"], text=True)
     assert "add(a=2, b=3) = 5" in shown
     assert "1 cancelled, 0 still in flight" in shown
     if sys.platform == "linux":
