@@ -135,3 +135,13 @@ def check_type(name: str, value: object, kind: type | UnionType, wanted: str) ->
 def check_callback(name: str, value: object) -> None:
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+
+
+def missing_extra(feature: str, extra: str, cause: ImportError) -> ModuleNotFoundError:
+    """Say how to install an extra. The package is not on PyPI, so the commands name a clone."""
+    return ModuleNotFoundError(
+        f"{feature} needs the extra '{extra}'. In a clone of mcp-trio, run: "
+        f"pip install '.[{extra}]' (if you installed the command as a tool: "
+        f"uv tool install '.[{extra}]', or pipx install --force '.[{extra}]')",
+        name=cause.name,
+    )

@@ -1,10 +1,12 @@
 """Fuzzes the order and timing of lifecycle events, in any client or server."""
 
+from .._errors import missing_extra as _missing_extra
+
 try:
     import hypothesis
     import psutil
 except ImportError as error:
-    raise ImportError("the fuzzer needs an extra: pip install 'mcp-trio[fuzz]'") from error
+    raise _missing_extra("the fuzzer", "fuzz", error) from error
 
 from ._outside import CannotFuzzError
 from ._report.findings import Finding, Report

@@ -1,4 +1,4 @@
-"""The OpenTelemetry middleware. It uses only the public API."""
+"""The OpenTelemetry middleware. It sees requests only through the public API."""
 
 import json
 import time
@@ -8,13 +8,12 @@ import attrs
 import trio
 
 from .. import Handler, RemoteError, Request, __version__
+from .._errors import missing_extra
 
 try:
     from opentelemetry import context, metrics, propagate, trace
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "mcp_trio.otel needs the extra 'otel': pip install opentelemetry-api", name=error.name
-    ) from None
+    raise missing_extra("mcp_trio.otel", "otel", error) from None
 
 _BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _MAX_TEXT = 1024  # characters of a name, a URI or an error's message, which a peer may choose

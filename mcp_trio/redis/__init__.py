@@ -1,12 +1,11 @@
 """A store on Redis or Valkey, through which a server's replicas act as one. Extra: ``redis``."""
 
+from .._errors import missing_extra as _missing_extra
+
 try:
     import hiredis  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "mcp_trio.redis needs the extra 'redis': from a clone, pip install '.[redis]'",
-        name=error.name,
-    ) from None
+    raise _missing_extra("mcp_trio.redis", "redis", error) from None
 
 from ._store import RedisStore
 

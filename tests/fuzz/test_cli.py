@@ -199,7 +199,7 @@ def test_without_the_extra_it_says_how_to_install_it():
     words = [sys.executable, "-c", program, "fuzz", "server", "--", "true"]
     result = subprocess.run(words, capture_output=True, text=True, check=False)
     assert result.returncode == 2
-    assert "pip install 'mcp-trio[fuzz]'" in result.stderr
+    assert "pip install '.[fuzz]'" in result.stderr
 
 
 def test_ctrl_c_leaves_nothing_but_the_summary(tmp_path):

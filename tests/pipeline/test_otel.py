@@ -130,4 +130,4 @@ async def test_content_is_recorded_on_request():
 def test_without_the_extra_only_its_use_fails_and_says_what_to_install():
     program = "import sys; sys.modules['opentelemetry'] = None; import mcp_trio; mcp_trio.otel"
     failed = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
-    assert b"pip install opentelemetry-api" in failed.stderr
+    assert b"pip install '.[otel]'" in failed.stderr
