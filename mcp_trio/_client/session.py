@@ -1,9 +1,11 @@
 """A connection whose revision is agreed. The core speaks the stateless revision."""
 
 import itertools
+import math
 import reprlib
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -24,6 +26,8 @@ from .options import Options
 from .tools import ToolIndex
 
 _M = TypeVar("_M", bound=types.Model)
+
+_SUSPICIOUS_WAIT = 1  # seconds
 
 OnProgress = Callback[types.Progress, object]
 OnAgreed = Callable[[types.SubscriptionFilter], None]
@@ -130,9 +134,24 @@ class Session:
 
         It may run in the task that holds the connection, so it raises only `McpError`.
         """
-        handler = pipeline.compose(self.options.middleware, lambda r: send(r.method, r.params))
+        held_since = trio.current_time()
+
+        def pass_on(request: pipeline.Request) -> Awaitable[Json]:
+            nonlocal held_since
+            held_since = math.inf
+            return send(request.method, request.params)
+
+        handler = pipeline.compose(self.options.middleware, pass_on)
         try:
             return await handler(pipeline.Request(method, params, server=self.options.name))
+        except trio.Cancelled:
+            if trio.current_time() - held_since >= _SUSPICIOUS_WAIT:
+                log.warning(
+                    "a middleware never passed on %s; it must not make that wait for other"
+                    " requests, which may be waiting for the connection",
+                    method,
+                )
+            raise
         except McpError:
             raise
         except Exception as error:
@@ -177,10 +196,11 @@ class Session:
         If there is a ``verbatim``, it gets the notifications themselves instead.
         """
 
-        async def on_related(notification: Notification) -> None:
+        async def on_related(on_accepted: Callable[[], None], notification: Notification) -> None:
             self._drop_stale_tools(notification)
             if notification.method == methods.ACKNOWLEDGED:
                 agreed = read_result(methods.ListenParams, notification.params, methods.LISTEN)
+                on_accepted()
                 on_agreed(agreed.notifications)
             elif notification.method == methods.CANCELLED:
                 ended_by_server.cancel()
@@ -191,13 +211,20 @@ class Session:
                     on_event(types.EventsMissed())
                 on_event(event)
 
-        def send(method: str, params: Json) -> Awaitable[Json]:
-            request = self._build(method, params, methods.TASKS if wanted.task_ids else None)
-            return self.transport.exchange(request, on_related)
+        def send(asked: pipeline.Request, on_accepted: Callable[[], None]) -> Awaitable[Json]:
+            extension = methods.TASKS if wanted.task_ids else None
+            request = self._build(asked.method, asked.params, extension)
+            return self.transport.exchange(request, partial(on_related, on_accepted))
+
+        def through_middleware(below: pipeline.Handler) -> Awaitable[Json]:
+            params = {"notifications": wanted.to_wire()}
+            return self.own_request(
+                methods.LISTEN, params, lambda *parts: below(pipeline.Request(*parts))
+            )
 
         with trio.CancelScope() as ended_by_server:
             try:
-                await self.own_request(methods.LISTEN, {"notifications": wanted.to_wire()}, send)
+                await pipeline.subscribe_through(through_middleware, send)
             except RemoteError as error:
                 if error.code != METHOD_NOT_FOUND or self.offered(wanted).to_wire():
                     raise

@@ -2,12 +2,16 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 import attrs
 import trio
 
+from .._errors import McpError
+from .._scopes.nurseries import open_scope
 from .._wire.jsonrpc import Json
+from .dispatcher import only_failure
 
 
 @attrs.frozen
@@ -54,6 +58,45 @@ def compose(middleware: tuple[Middleware, ...], handler: Handler) -> Handler:
     return handler
 
 
+@trio.lowlevel.enable_ki_protection
+async def subscribe_through(
+    middleware: Callable[[Handler], Awaitable[Json]],
+    subscribe: Callable[[Request, Callable[[], None]], Awaitable[Json]],
+) -> Json:
+    """Pass a subscription's request through middleware, and then wait outside it for the result.
+
+    A subscription has no end, so it must not hold a middleware's lock or meet its timeout.
+    ``middleware`` takes the handler that is to follow it. ``subscribe`` calls its second argument
+    once the subscription is accepted, at which the middleware gets an empty result.
+    """
+    results: list[Json] = []
+    was_accepted, ended = False, trio.Event()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(request: Request, task_status: trio.TaskStatus[Json]) -> None:
+        is_inside = True
+
+        def leave_middleware() -> None:
+            nonlocal is_inside, was_accepted
+            if is_inside:
+                is_inside, was_accepted = False, True
+                task_status.started({})
+
+        result = await subscribe(request, leave_middleware)
+        if is_inside:
+            is_inside = False
+            task_status.started(result)
+        else:
+            results.append(result)
+            ended.set()
+
+    async with open_scope() as nursery:
+        result = await middleware(partial(nursery.start, run))
+        if was_accepted:
+            await ended.wait()
+    return results[0] if results else result
+
+
 @attrs.define
 class _Layer:
     """One middleware, with the handler that follows it."""
@@ -67,7 +110,14 @@ class _Layer:
         pending = self.middleware(request, _Next(request, self.following))
         if not inspect.isawaitable(pending):
             raise TypeError(f"the middleware {self._name} must be an async function")
-        if not isinstance(result := await pending, dict):
+        try:
+            result = await pending
+        except ExceptionGroup as group:
+            # The stages above act on our errors, also if they have passed a middleware's nursery.
+            if isinstance(error := only_failure(group), McpError):
+                raise error from error.__cause__
+            raise
+        if not isinstance(result, dict):
             kind = type(result).__name__
             raise TypeError(f"the middleware {self._name} must return a dict, not {kind}")
         return result

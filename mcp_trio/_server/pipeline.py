@@ -1,5 +1,6 @@
 """A server's one way in: era, then middleware, then scopes and the rate limit, then the router."""
 
+from collections.abc import Callable
 from functools import partial
 
 import attrs
@@ -7,7 +8,7 @@ import attrs
 from .._errors import RemoteError
 from .._rpc.connection import ServerCall
 from .._rpc.dispatcher import is_refusal
-from .._rpc.pipeline import Handler, Middleware, Request, compose
+from .._rpc.pipeline import Handler, Middleware, Request, compose, subscribe_through
 from .._rpc.rates import charge_call
 from .._rpc.session import Peer
 from .._wire import codec, methods, revisions
@@ -35,9 +36,8 @@ class Pipeline:
         """``signature`` is the ``_meta`` by which the server names itself in stateless results."""
         self._router = router
         self._registry = registry
-        self._middleware: Handler = self._below_middleware
-        for each in reversed(middleware):
-            self._middleware = partial(_with_context, compose((each,), self._middleware))
+        self._middleware = middleware
+        self._wrapped = _wrap(middleware, self._below_middleware)
         handler: Handler = self._through_middleware if middleware else self._admit
         self._stateless = stateless.StatelessEra(handler, signer, signature)
         self._handshake = handshake.HandshakeEra(handler)
@@ -50,9 +50,16 @@ class Pipeline:
         return await self._handshake.serve(call)
 
     async def _through_middleware(self, request: Request) -> Json:
-        return await self._middleware(
-            attrs.evolve(request, params=without_hop_keys(request.params))
+        request = attrs.evolve(request, params=without_hop_keys(request.params))
+        if request.method != methods.LISTEN:
+            return await self._wrapped(request)
+        return await subscribe_through(
+            lambda below: _wrap(self._middleware, below)(request), self._subscribe
         )
+
+    async def _subscribe(self, request: Request, on_accepted: Callable[[], None]) -> Json:
+        call_of(request).on_listen += (lambda *_: on_accepted(),)
+        return await self._below_middleware(request)
 
     async def _below_middleware(self, request: Request) -> Json:
         result = await self._admit(request)
@@ -88,6 +95,12 @@ class Pipeline:
 
     def param_headers(self, tool: str) -> ParamHeaders:
         return self._registry.param_headers(tool)
+
+
+def _wrap(middleware: tuple[Middleware, ...], handler: Handler) -> Handler:
+    for each in reversed(middleware):
+        handler = partial(_with_context, compose((each,), handler))
+    return handler
 
 
 async def _with_context(layer: Handler, request: Request) -> Json:

@@ -243,7 +243,10 @@ async def test_cancelling_at_any_point_leaves_nothing(era):
     server = build(pause)
 
     async def use():
-        async with mcp_trio.open_client(server, protocol=era, middleware=[pause]) as client:
+        async with (
+            mcp_trio.open_client(server, protocol=era, middleware=[pause]) as client,
+            client.listen(tools_list_changed=True),
+        ):
             await client.call_tool("add", {"a": 1, "b": 2})
 
     assert await cancel_sweep(use, check=lambda: not server.statistics().handlers) > 10
@@ -307,3 +310,49 @@ async def test_the_listing_counts_against_the_first_attempt_alone(autojump_clock
         began = trio.current_time()
         assert (await client.call_tool("add", {"a": 1, "b": 2})).text == "3"
     assert failed_at == [pytest.approx(5)]
+
+
+async def test_a_subscription_leaves_it_once_accepted(through):
+    async with (
+        through(one_at_a_time([])) as client,
+        client.listen(tools_list_changed=True),
+        client.listen(prompts_list_changed=True),
+    ):
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).text == "3"
+
+
+async def test_a_hosts_own_subscription_holds_no_lock_and_meets_no_timeout(autojump_clock):
+    async def timeout(request, call_next):
+        with trio.fail_after(5):
+            return await call_next(request)
+
+    seen = []
+    server = build(timeout, one_at_a_time([]))
+    async with mcp_trio.open_host({"s": server}, middleware=[timeout, one_at_a_time(seen)]) as host:
+        assert (await host.call_tool("s__add", {"a": 1, "b": 2})).text == "3"
+        await trio.sleep(60)
+        server.tool(name="new")(lambda: "")
+        await trio.testing.wait_all_tasks_blocked()
+        assert [tool.name for tool in await host.list_tools()] == ["s__add", "s__new"]
+    assert seen.count("subscriptions/listen") == 1
+
+
+async def test_our_errors_leave_its_nursery_as_they_came(through, way):
+    async def beside_a_task(request, call_next):
+        async with trio.open_nursery():
+            return await call_next(request)
+
+    async with through(beside_a_task) as client:
+        with pytest.raises(mcp_trio.RemoteError) as missing:
+            await client.read_resource("x:none")
+    assert missing.value.code == (-32602 if way[1] == NEW else -32002)
+
+
+async def test_a_handshake_that_it_holds_back_is_blamed_on_it(autojump_clock, caplog):
+    async def stuck(request, call_next):
+        await trio.sleep_forever()
+
+    with pytest.raises(mcp_trio.ConnectError, match="connect_timeout"):
+        async with mcp_trio.open_client(build(), middleware=[stuck]):
+            pytest.fail("it connected")
+    assert "a middleware never passed on initialize" in caplog.text
