@@ -1,5 +1,6 @@
 import os
 import ssl
+import sys
 
 import pytest
 import trustme
@@ -41,6 +42,8 @@ def serve(nursery, authority, tmp_path_factory):
     """Starts a server. ``tls`` is true for the usual certificate, or is a server's context."""
 
     async def serve(kind, tls=False):
+        if kind == "unix" and sys.platform == "win32":
+            pytest.skip("Windows has no Unix sockets")
         server = Server(
             nursery,
             kind,

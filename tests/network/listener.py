@@ -1,9 +1,11 @@
 """Loopback listeners that know which of this process's sockets are theirs."""
 
+import gc
 import os
 import socket
 import stat
 import struct
+import sys
 from contextlib import contextmanager, suppress
 
 import trio
@@ -16,6 +18,9 @@ _peer_sockets = set()
 def foreign_sockets():
     """The sockets of this process, as the OS lists them, that no test server or proxy holds."""
     theirs = {sock.fileno() for sock in _peer_sockets}
+    if sys.platform == "win32":  # It has no such list, so this one is Python's.
+        sockets = (each for each in gc.get_objects() if type(each) is socket.socket)
+        return {each.fileno() for each in sockets} - theirs - {-1}
     found = set()
     for fd in set(map(int, os.listdir("/dev/fd"))) - theirs:  # noqa: PTH208
         with suppress(OSError):  # the listing's own descriptor

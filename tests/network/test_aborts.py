@@ -285,6 +285,7 @@ async def test_a_refusal_that_comes_before_the_body_is_read(serve, tls, hangs_up
         assert foreign_sockets() == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 @pytest.mark.parametrize("kind", ["http2025", "sse", "websocket"])
 async def test_ctrl_c_leaves_bare_and_closes_all(serve, kind):
     server = await serve(kind)
