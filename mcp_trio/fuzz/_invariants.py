@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from .._wire.revisions import STATELESS
+from .._wire.revisions import HANDSHAKE, STATELESS
 
 Level = Literal["MUST", "SHOULD", "hygiene"]
 
@@ -19,6 +19,10 @@ class Invariant:
     stateless_level: Level | None = None
     #: The level in the stateless revision on stdio, if that is stricter still.
     stateless_stdio_level: Level | None = None
+    #: Whether one sighting proves a violation, because no timeout has a part in the verdict.
+    is_self_evident: bool = attrs.field(default=False, kw_only=True)
+    #: The page and heading of the specification: in the handshake era, and in the stateless one.
+    sections: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
 
     def level_in(self, protocol: str, transport: str) -> Level:
         if protocol != STATELESS:
@@ -26,15 +30,50 @@ class Invariant:
         on_stdio = self.stateless_stdio_level if transport == "stdio" else None
         return on_stdio or self.stateless_level or self.level
 
+    def section_in(self, protocol: str) -> str | None:
+        """Return the address of the section of the specification that bears on it."""
+        if self.sections is None:
+            return None
+        if protocol == STATELESS:
+            return f"{_SPECIFICATION}/{STATELESS}/basic{self.sections[1]}"
+        return f"{_SPECIFICATION}/{HANDSHAKE[0]}/basic{self.sections[0]}"
+
+
+_SPECIFICATION = "https://modelcontextprotocol.io/specification"
+_RESPONSES = ("#responses", "#responses")
+_MESSAGES = ("#messages", "#messages")
+_SHUTDOWN = ("/lifecycle#shutdown", "/transports/stdio#shutdown")
+_CANCELLING = (
+    "/utilities/cancellation#behavior-requirements",
+    "/patterns/cancellation#behavior-requirements",
+)
+_SESSIONS = ("/transports#session-management", "#statelessness")
+_PROGRESS = (
+    "/utilities/progress#behavior-requirements",
+    "/patterns/progress#behavior-requirements",
+)
+_SUBSCRIBING = ("", "/patterns/subscriptions#acknowledgment")
 
 #: What is judged by comparing a process before and after.
 GROWTH = {"sockets-closed", "descriptors-released", "descendants-reaped"}
-OF_THE_PROCESS = GROWTH | {"stays-up"}
+#: What a stdio server can break only by the way in which it exits.
+AT_EXIT = {"exits-at-eof", "clean-exit", "answers-before-exit", "descendants-reaped"}
+OF_THE_PROCESS = GROWTH | {"stays-up", "memory-flat"}
 
 INVARIANTS = {
     # Of both sides.
-    "one-outcome": Invariant("each request has exactly one outcome, and it is its own", "MUST"),
-    "stays-up": Invariant("the program does not exit or hang unless told to", "hygiene"),
+    "one-outcome": Invariant(
+        "each request has exactly one outcome, and it is its own",
+        "MUST",
+        is_self_evident=True,
+        sections=_RESPONSES,
+    ),
+    "stays-up": Invariant(
+        "the program does not exit or hang unless told to",
+        "MUST",
+        is_self_evident=True,
+        sections=_RESPONSES,
+    ),
     "sockets-closed": Invariant("a socket whose peer or owner has gone is closed", "hygiene"),
     "descriptors-released": Invariant("open descriptors do not pile up", "hygiene"),
     "descendants-reaped": Invariant(
@@ -45,31 +84,103 @@ INVARIANTS = {
     "keeps-working": Invariant("with a sound server, connecting and calling succeed", "hygiene"),
     "cancel-returns": Invariant("a cancelled call ends without waiting for the server", "hygiene"),
     "cancel-reaches-server": Invariant(
-        "the server learns of a cancellation", "SHOULD", None, "MUST"
+        "the server learns of a cancellation", "SHOULD", None, "MUST", sections=_CANCELLING
     ),
     "cancel-closes-stream": Invariant(
-        "the POST of a cancelled call is closed", "hygiene", "SHOULD"
+        "the POST of a cancelled call is closed", "hygiene", "SHOULD", sections=_CANCELLING
     ),
     "disconnect-noticed": Invariant("a call fails once its connection has ended", "hygiene"),
     "exit-noticed": Invariant("a call fails once the server's process has exited", "hygiene"),
     "close-ends-calls": Invariant("no call still waits after close", "hygiene"),
     "close-ends-requests": Invariant("no request or stream outlives close", "hygiene"),
-    "child-gone-at-close": Invariant("the server is reaped when close returns", "SHOULD"),
-    "failed-connect-reaped": Invariant("a failed handshake leaves no process", "SHOULD"),
+    "child-gone-at-close": Invariant(
+        "the server is reaped when close returns", "SHOULD", sections=_SHUTDOWN
+    ),
+    "failed-connect-reaped": Invariant(
+        "a failed handshake leaves no process", "SHOULD", sections=_SHUTDOWN
+    ),
     "no-overlap": Invariant("a retry starts only once the old process has exited", "hygiene"),
     "no-repeat": Invariant("a tool call that may have run is not sent again", "hygiene"),
     "host-death": Invariant("servers end when their client is killed", "hygiene"),
     # Of servers.
-    "keeps-answering": Invariant("each request on a sound connection is answered", "MUST"),
-    "clean-wire": Invariant("nothing but valid messages is sent", "MUST"),
-    "silent-after-cancel": Invariant(
-        "nothing more is sent for a cancelled request", "SHOULD", None, "MUST"
+    "keeps-answering": Invariant(
+        "each request on a sound connection is answered", "MUST", sections=_RESPONSES
     ),
-    "progress-ends": Invariant("no progress is reported after the response", "MUST"),
-    "exits-at-eof": Invariant("the server exits when its input ends", "hygiene", "SHOULD"),
-    "acknowledged-first": Invariant("a subscription begins with its acknowledgement", "MUST"),
-    "session-ends": Invariant("a request for a deleted session gets 404", "MUST"),
-    "streams-end-with-session": Invariant("a deleted session's streams are closed", "hygiene"),
+    "serves-newcomers": Invariant(
+        "a new client is served, whatever others did before", "MUST", sections=_RESPONSES
+    ),
+    "clean-wire": Invariant(
+        "nothing but valid messages is sent", "MUST", is_self_evident=True, sections=_MESSAGES
+    ),
+    "silent-after-cancel": Invariant(
+        "nothing more is sent for a cancelled request", "SHOULD", None, "MUST", sections=_CANCELLING
+    ),
+    "progress-ends": Invariant(
+        "no progress is reported after the response",
+        "MUST",
+        is_self_evident=True,
+        sections=_PROGRESS,
+    ),
+    "exits-at-eof": Invariant(
+        "the server exits when its input ends", "hygiene", "SHOULD", sections=_SHUTDOWN
+    ),
+    "clean-exit": Invariant(
+        "the server does not crash when its input ends or its output breaks",
+        "SHOULD",
+        is_self_evident=True,
+        sections=_SHUTDOWN,
+    ),
+    "answers-before-exit": Invariant(
+        "requests that came before the end of input are answered", "hygiene", sections=_SHUTDOWN
+    ),
+    "exits-on-signal": Invariant(
+        "SIGINT and SIGTERM end the server, even with streams open", "hygiene"
+    ),
+    "memory-flat": Invariant("memory and threads stop growing when a step is repeated", "hygiene"),
+    "child-loss-noticed": Invariant("a server whose child has died recovers or exits", "hygiene"),
+    "acknowledged-first": Invariant(
+        "a subscription begins with its acknowledgement",
+        "MUST",
+        is_self_evident=True,
+        sections=_SUBSCRIBING,
+    ),
+    "session-ends": Invariant(
+        "a request for a deleted session gets 404", "MUST", sections=_SESSIONS
+    ),
+    "streams-end-with-session": Invariant(
+        "a deleted session's streams are closed", "hygiene", sections=_SESSIONS
+    ),
+    "task-kept": Invariant(
+        "a task can be read once it is announced, and its final status stays",
+        "MUST",
+        is_self_evident=True,
+    ),
     # Of hosts.
     "one-generation": Invariant("two processes of one server never run at once", "hygiene"),
 }
+
+
+@attrs.frozen
+class Pattern:
+    """A name that matches violations: ``invariant``, then perhaps ``@transport`` and ``:cause``."""
+
+    invariant: str
+    transport: str | None = None
+    cause: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        name, colon, cause = text.partition(":")
+        invariant, at, transport = name.partition("@")
+        return cls(invariant, transport if at else None, cause if colon else None)
+
+    def matches(self, invariant: str, transport: str, cause: str) -> bool:
+        return (
+            invariant == self.invariant
+            and self.transport in (None, transport)
+            and self.cause in (None, cause)
+        )
+
+    def __str__(self) -> str:
+        transport = f"@{self.transport}" if self.transport else ""
+        return self.invariant + transport + (f":{self.cause}" if self.cause else "")

@@ -3,9 +3,11 @@
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
+import attrs
 import psutil
 import trio
 
@@ -15,7 +17,12 @@ from .._scopes.blocks import async_block
 from .._targets import Shutdown, Stdio
 from ..testing import Descriptor, Process
 from ..testing._census import descendants_of, descriptors_of
+from . import _stderr
+from ._trial import Evidence, Symptom, Trial
 
+_CRASH_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP")
+_SIGNALLED = 128  # what a shell adds to the number of the signal that ended its child
+_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 _AT_ONCE = Shutdown(normal=(0, 0, 0.2), cancelled=(0, 0, 0.2))
 
 
@@ -27,10 +34,14 @@ class SubjectLostError(CannotFuzzError):
     """The error for a subject that has died or hangs, and that we cannot start again."""
 
 
-def command_target(command: Iterable[str], env: dict[str, str] | None = None) -> Stdio:
-    """The subject is the user's own program, so it gets their whole environment."""
-    program, *arguments = command
-    return Stdio(program, arguments, env=env, inherit_env=True, shutdown=_AT_ONCE)
+@attrs.frozen
+class Usage:
+    """What a tree of processes holds at one instant."""
+
+    memory: int
+    threads: int
+    descriptors: int
+    processes: int
 
 
 def is_running(pid: int) -> bool:
@@ -52,6 +63,8 @@ class ProcessView:
 
     def processes(self) -> set[Process]:
         """All but itself, and but the orphans that the keeper is about to reap."""
+        if _LISTS_CHILDREN and set(self._pids()) <= {self.pid}:
+            return set()  # the usual case, which needs no look at every process of the machine
         below = descendants_of(self._root)
         return {p for p in below if p.pid != self.pid and not (p.zombie and p.parent != self.pid)}
 
@@ -68,9 +81,68 @@ class ProcessView:
                 }
         return found
 
+    def listener(self, port: int) -> int | None:
+        """Return the topmost of these processes that listens on a TCP port, if one does."""
+        for pid in self._pids():
+            with suppress(OSError, psutil.Error):
+                for each in descriptors_of(pid):
+                    local = (each.addresses or "").partition(" -> ")[0]
+                    if each.state == "LISTEN" and local.endswith(f":{port}"):
+                        return pid
+        return None
+
+    def activity(self) -> tuple[bool, float]:
+        """Return whether any thread wants a processor or the disk, and the CPU seconds so far."""
+        is_runnable, ticks = False, 0
+        for pid in self._pids() if sys.platform == "linux" else ():
+            for stat in _read_of_each_thread(pid, "stat"):
+                fields = stat.rpartition(b")")[2].split()
+                is_runnable |= fields[0] in (b"R", b"D")
+                ticks += int(fields[11]) + int(fields[12])
+        return is_runnable, ticks / 100
+
+    def usage(self) -> Usage:
+        memory = threads = descriptors = processes = 0
+        for pid in self._pids():
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                memory += process.memory_info().rss
+                threads += process.num_threads()
+                processes += 1
+                if sys.platform != "win32":
+                    descriptors += process.num_fds()
+        return Usage(memory, threads, descriptors, processes)
+
+    def programs(self) -> set[str]:
+        """Return the names of these processes' executables."""
+        names = set()
+        for pid in self._pids():
+            with suppress(psutil.Error):
+                names.add(Path(psutil.Process(pid).exe()).stem)
+        return names
+
+    def _pids(self) -> list[int]:
+        """Return the process and its descendants, parents first, without reading all of /proc."""
+        if not _LISTS_CHILDREN:
+            return [self.pid, *sorted(process.pid for process in self.processes())]
+        pids = [self._root]
+        for pid in pids:
+            children = b" ".join(_read_of_each_thread(pid, "children"))
+            pids += map(int, children.split())
+        return pids if self._root == self.pid else pids[1:]
+
     def signal(self, name: str) -> None:
         with suppress(ProcessLookupError):
             os.kill(self.pid, getattr(signal, name if sys.platform != "win32" else "SIGTERM"))
+
+
+def _read_of_each_thread(pid: int, name: str) -> Iterator[bytes]:
+    """This runs many times a second, and pathlib would triple its cost."""
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/{name}", "rb", 0) as file:  # noqa: PTH123
+                if data := file.read():
+                    yield data
 
 
 class SubjectProcess:
@@ -80,12 +152,28 @@ class SubjectProcess:
     view: ProcessView
 
     def __init__(self) -> None:
+        self.stderr = _stderr.StderrLog()
+        #: Whether it has exited, and all of its standard error has been read.
+        self.has_ended = False
+        self.on_end: Callable[[], object] = lambda: None
+        self._recent_from = 0
         self._scope = trio.CancelScope()
         self._gone = trio.Event()
 
     @classmethod
-    async def start(cls, target: Stdio, nursery: trio.Nursery) -> "SubjectProcess":
+    async def start(
+        cls, command: Sequence[str], nursery: trio.Nursery, env: Mapping[str, str] | None = None
+    ) -> "SubjectProcess":
+        """The subject is the user's own program, so it gets their whole environment."""
         process = cls()
+        target = Stdio(
+            command[0],
+            command[1:],
+            env=env,
+            inherit_env=True,
+            shutdown=_AT_ONCE,
+            stderr=process.stderr.add,
+        )
         await nursery.start(process._hold, target)
         return process
 
@@ -95,6 +183,9 @@ class SubjectProcess:
                 async with _open(target) as self.child:
                     self.view = ProcessView(self.child.pid, kept=True)
                     task_status.started()
+                    await self.child.wait()
+                    self.has_ended = True
+                    self.on_end()
                     await trio.sleep_forever()
         finally:
             self._gone.set()
@@ -104,9 +195,48 @@ class SubjectProcess:
         with trio.CancelScope(shield=True):
             await self._gone.wait()
 
+    def begin_trial(self) -> None:
+        """From now on, what it wrote to standard error before explains nothing."""
+        self._recent_from = self.stderr.count
+
+    @property
+    def _recent(self) -> list[str]:
+        return self.stderr.since(self._recent_from)
+
+    @property
+    def fatal_signal(self) -> str | None:
+        """The name of the signal that ended it, or that its shell reports."""
+        status = self.child.returncode or 0
+        with suppress(ValueError):
+            return signal.Signals(-status if status < 0 else status - _SIGNALLED).name
+        return None
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether its exit was surely no decision: a fault, or an error that nothing caught."""
+        if (name := self.fatal_signal) is not None:
+            return name in _CRASH_SIGNALS
+        return bool(self.child.returncode) and _stderr.has_stack_trace(self._recent)
+
+    def exit_evidence(self) -> list[Evidence]:
+        status, name, recent = self.child.returncode, self.fatal_signal, self._recent
+        symptom = Symptom(
+            f"exit status {status}" + (f" ({name})" if name else ""),
+            cause=(_stderr.signature(recent) if status else "") or name or f"status-{status}",
+            is_final=True,
+            # Any other signal may have come from outside, as when memory is short.
+            is_proof=name is None or name in _CRASH_SIGNALS,
+        )
+        return [symptom, *(f"stderr: {line}" for line in [_stderr.headline(recent)] if line)]
+
     def describe_exit(self) -> list[str]:
         tail = self.child.stderr_tail.strip().splitlines()[-5:]
         return [f"exit status {self.child.returncode}", *(f"stderr: {line}" for line in tail)]
+
+    def attach_stderr(self, trial: Trial) -> None:
+        trial.stderr = self.stderr.whole()
+        has_failed = self.has_ended and trial.broken in ("stays-up", "clean-exit")
+        trial.stderr_excerpt = _stderr.relevant_part(self._recent, or_else_the_end=has_failed)
 
 
 @async_block

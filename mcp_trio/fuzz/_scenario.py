@@ -14,6 +14,7 @@ MAX_STEPS = 12
 _MAX_STEPS_IF_COSTLY = 18  # where ending is costly, so is beginning
 _PAUSES = [None] * 16 + [0, 0, 0, 0, 1, 2, 3, 5, 8, 13, 21, 34]
 _BASE = 100
+_SCENARIOS_FOR_EACH_ENDING = 4  # where an ending costs a new process
 
 
 @attrs.frozen
@@ -73,15 +74,27 @@ class Action:
     ends: bool = False
     #: Whether only the handshake revisions have it.
     needs_handshake: bool = False
+    #: Whether only the stateless revision has it.
+    needs_stateless: bool = False
     #: The transports on which it comes only at the end, since going on would be costly.
     last_on: tuple[str, ...] = ()
     #: Plainer steps that shrinking may try in its place.
     stand_ins: tuple[Step, ...] = ()
+    #: The kinds of event that it is, as far as they could cause a bug. Two failures that look
+    #: alike are told apart by the families of the steps that they need.
+    families: tuple[str, ...] = ()
+    #: Whether it takes many seconds, so that only one job runs it at a time, and in one variant.
+    is_costly: bool = False
 
     def applies(self, transport: str, protocol: str) -> bool:
-        if self.needs_handshake and protocol == STATELESS:
+        if self.needs_handshake if protocol == STATELESS else self.needs_stateless:
             return False
         return self.transports is None or transport in self.transports
+
+
+def families(scenario: Scenario, actions: Mapping[str, Action]) -> frozenset[str]:
+    known = (actions.get(step.action) for step in scenario.steps)
+    return frozenset(family for action in known if action for family in action.families)
 
 
 def episodes(steps: Sequence[Step], actions: Mapping[str, Action]) -> list[list[Step]]:
@@ -130,7 +143,7 @@ def _within(
         for _ in range(3 + below(longest - 2)):
             has_ended = not steps or actions[steps[-1].action].ends
             steps.append(step(openings if has_ended else names[False]))
-        if names[True] and below(2):
+        if names[True] and not below(_SCENARIOS_FOR_EACH_ENDING):
             steps[-1] = step(names[True])
         return Scenario(transport, protocol, steps, below(_BASE**3))
 

@@ -24,8 +24,8 @@ def shrink(
     actions: Mapping[str, Action],
     fails: Callable[[Scenario], Trial | None],
     may_go_on: Callable[[], bool],
-) -> tuple[Scenario, bool]:
-    """Return the smallest failing scenario found, and whether each of its steps is needed."""
+) -> tuple[Trial, bool]:
+    """Return the smallest failing trial found, and whether each of its steps is needed."""
     shrinker = _Shrinker(first, fails, may_go_on)
     minimal = False
     with suppress(_StopError):
@@ -34,7 +34,7 @@ def shrink(
         minimal = True
         while shrinker.simplify_steps(actions) and shrinker.drop_steps():
             pass
-    return up_to_the_violation(shrinker.best), minimal
+    return shrinker.best, minimal
 
 
 class _Shrinker:
@@ -102,9 +102,10 @@ class _Shrinker:
 
 
 def _plainer(step: Step, actions: Mapping[str, Action]) -> list[Step]:
-    stand_ins = actions[step.action].stand_ins if step.action in actions else ()
+    action = actions.get(step.action, Action(0))
+    plainer_choices = range(0 if action.is_costly else min(step.choice, 2))
     return [
-        *(attrs.evolve(other, pause=step.pause) for other in stand_ins),
+        *(attrs.evolve(other, pause=step.pause) for other in action.stand_ins),
         attrs.evolve(step, pause=None),
-        *(attrs.evolve(step, choice=choice) for choice in range(min(step.choice, 2))),
+        *(attrs.evolve(step, choice=choice) for choice in plainer_choices),
     ]

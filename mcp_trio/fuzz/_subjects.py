@@ -1,8 +1,10 @@
 """What can be fuzzed."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -17,9 +19,9 @@ from ..testing._wires import Network
 from ._client.driver import ProgramDriver
 from ._client.harness import ClientHarness
 from ._harness import Harness
+from ._server.calls import MAX_CALLS, ToolCall
 from ._server.harness import ServerHarness
 from ._server.raw_duplex import Address
-from ._server.steps import MAX_CALLS, ToolCall
 
 _ONE_OF_EACH_ERA = (revisions.STATELESS, revisions.HANDSHAKE[0])
 
@@ -34,6 +36,12 @@ def _calls(
     calls: Iterable[tuple[str, Mapping[str, Any]]],
 ) -> tuple[tuple[str, dict[str, Any]], ...]:
     return tuple((name, dict(arguments)) for name, arguments in calls)
+
+
+def _program(command: tuple[str, ...]) -> str:
+    """Name a command by its words up to the first option, whose value may be a secret."""
+    words = itertools.takewhile(lambda word: not word.startswith("--"), command[:4])
+    return " ".join(Path(word).name for word in words if "://" not in word and "=" not in word)
 
 
 def _check_choices(role: str, chosen: Iterable[str], known: tuple[str, ...]) -> None:
@@ -84,6 +92,12 @@ class ServerSubject:
                     " pass --allow-remote (allow_remote=True) if it is yours"
                 )
 
+    @property
+    def _title(self) -> str:
+        return " at ".join(
+            filter(None, [_program(self.command), self.url and public_url(self.url)])
+        )
+
     def _harness(self, nursery: trio.Nursery, teardown_limit: float) -> Harness:
         headers = dict(Http("http://localhost", headers=self.headers).headers)  # trims them
         return ServerHarness(
@@ -119,6 +133,10 @@ class ClientSubject:
             raise ValueError("give the driver's command")
         _check_choices("transport", self.transports, TRANSPORTS)
         _check_choices("protocol", self.protocols, revisions.ALL)
+
+    @property
+    def _title(self) -> str:
+        return _program(self.command)
 
     def _harness(self, nursery: trio.Nursery, teardown_limit: float) -> Harness:
         return ClientHarness(

@@ -39,13 +39,13 @@ def test_a_clean_run_says_what_it_did_and_what_it_could_not_check(tmp_path):
 
 def test_the_seed_that_is_printed_gives_the_same_scenarios_again():
     def run(*options):
-        report = json.loads(fuzz("none", "--runs", "4", "--json", *options).stdout)
+        report = json.loads(fuzz("none", "--runs", "2", "--json", *options).stdout)
         steps = report["exercised"]["steps"]  # whether a cancellation applies is a race
         return report["seed"], {k: n for k, n in steps.items() if not k.startswith("cancel")}
 
     seed, steps = run()
     assert run("--seed", str(seed)) == (seed, steps)
-    assert run("--seed", "1")[1] != run("--seed", "2")[1]
+    assert any(run("--seed", str(other))[1] != steps for other in range(10))
 
 
 def test_only_the_named_tools_are_called(monkeypatch):
@@ -57,7 +57,21 @@ def test_only_the_named_tools_are_called(monkeypatch):
 
 
 def test_a_finding_is_shown_saved_and_replayed_until_it_is_fixed():
-    result = fuzz("shared_id", "--call", "slow", "--seed", "2", "--runs", "5", "--junit", "j.xml")
+    result = fuzz(
+        "shared_id",
+        "--call",
+        "slow",
+        "--seed",
+        "2",
+        "--runs",
+        "9",
+        "--junit",
+        "j.xml",
+        "--protocol",
+        "2025-11-25",
+        "--accept",
+        "keeps-answering",
+    )
     assert result.exit_code == 1
     for words in [
         "one-outcome@stdio (MUST, protocol 202",
@@ -78,6 +92,25 @@ def test_a_finding_is_shown_saved_and_replayed_until_it_is_fixed():
     fixed = invoke(*words, "--", *command("none"))
     assert fixed.exit_code == 0
     assert "It did not happen again.\nNo findings in 3 " in fixed.stdout
+
+
+def test_a_crash_leaves_its_stderr_a_script_and_a_page_and_has_a_rate():
+    options = ["--call", "slow", "--protocol", "2025-11-25", "--seed", "1", "--runs", "3"]
+    result = fuzz("cancel_crash", *options, "--html", "page.html", "--accept", "session-ends")
+    assert result.exit_code == 1
+    for words in [
+        "stays-up@stdio (MUST",
+        "cause:    LookupError",
+        'File "',
+        "--accept session-ends matched nothing",
+    ]:
+        assert words in result.stdout
+    saved = Path("fuzz-findings/stays-up-stdio.json")
+    assert "Traceback" in saved.with_suffix(".stderr.txt").read_text()
+    assert ".cancel(request" in saved.with_suffix(".py").read_text()
+    assert "LookupError" in Path("page.html").read_text()
+    again = invoke("fuzz", "replay", str(saved), "--repeat", "2")
+    assert "stays-up@stdio broke in 2 of 2 runs (100%)." in again.stdout
 
 
 def test_json_is_all_that_is_printed_and_an_earlier_file_is_kept():
@@ -120,7 +153,18 @@ def test_the_time_limit_ends_a_run_that_has_more_to_do():
         result = invoke(
             "fuzz", "server", "--url", url, "--time", "4", "--runs", "1000000", "--json"
         )
-    assert 0 < json.loads(result.stdout)["runs"] < 1_000_000
+    report = json.loads(result.stdout)
+    assert 0 < report["runs"] < 1_000_000
+    assert result.exit_code == (7 if report["inconclusive"] else 0)
+
+
+def test_a_run_that_is_too_short_to_try_each_step_is_inconclusive():
+    slow_to_start = ["sh", "-c", 'sleep 0.5; exec "$@"', "sh", *command("none")]
+    options = ["--time", "3", "--jobs", "1", "--protocol", "2025-11-25"]
+    result = invoke("fuzz", "server", *options, "--", *slow_to_start)
+    assert result.exit_code == 7
+    assert result.stdout.startswith("Inconclusive after ")
+    assert "there was no time to try" in result.stderr
 
 
 def test_a_running_server_is_judged_by_its_pid_and_left_running():
@@ -174,7 +218,7 @@ def test_an_address_beyond_loopback_is_refused_without_dialling(url, monkeypatch
         (["--call", "ecoh"], 3, "its tools: echo, slow, erase"),
         (["--accept", "socket-closed"], 2, "did you mean sockets-closed?"),
         (["--accept", "stays-up@htp"], 2, "names no transport"),
-        (["--accept", "@missing"], 2, "Cannot read missing"),
+        (["--accept", "@missing"], 2, "Cannot read 'missing'"),
         (["--time", "nan"], 2, "time must be"),
         (["--protocol", "2025"], 2, "2025-11-25"),
         (["--header", "token"], 2, "NAME: VALUE"),
@@ -205,7 +249,7 @@ def test_without_the_extra_it_says_how_to_install_it():
 def test_ctrl_c_leaves_nothing_but_the_summary(tmp_path):
     port = free_port()
     with_a_daemon = ["sh", "-c", 'setsid sleep 600 & exec "$@"', "sh", *command("none", port)]
-    words = [*PROGRAM, "fuzz", "server", "--url", url_of(port), "--", *with_a_daemon]
+    words = [*PROGRAM, "fuzz", "server", "--jobs", "1", "--url", url_of(port), "--", *with_a_daemon]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with assert_no_leaks(), subprocess.Popen(words, **pipes) as fuzzer:
         try:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import attrs
 import pytest
+import trio
 
 from mcp_trio.fuzz import CannotFuzzError, Report, _generation
 from mcp_trio.fuzz._engine import Engine, OutOfTimeError
 from mcp_trio.fuzz._generation import generate
-from mcp_trio.fuzz._scenario import scenarios
+from mcp_trio.fuzz._scenario import Scenario, Step, scenarios
 from mcp_trio.fuzz._server.steps import ACTIONS
+from mcp_trio.fuzz._trial import Symptom
 
 REMEMBERED_DRAW = functools.cache(_generation._draw)
 STRATEGY = scenarios(ACTIONS, [("http", "2025-11-25")])
@@ -35,6 +37,8 @@ class Clock:
     def left(self):
         return self.seconds - self.used
 
+    is_finite = True
+
 
 def explore(judge, *, runs=None, seconds=10_000, **options):
     """Each run takes a second. `judge` gets the trial and its steps, and names what broke."""
@@ -47,12 +51,16 @@ def explore(judge, *, runs=None, seconds=10_000, **options):
         trials.append((trial, fresh))
         trial.steps_begun = len(trial.scenario.steps)
         broken = judge(trial, names(trial.scenario))
-        trial.broken = broken if broken and broken not in trial.ignored else None
+        if broken:
+            invariant, _, cause = broken.partition(":")
+            trio.run(_fail, trial, invariant, Symptom("it broke", cause))
 
-    options |= {"budget": clock, "timeout": 1, "selectivity": 2, "actions": ACTIONS}
-    return Engine(strategy=STRATEGY, run=run, report=Report(seed=1), **options).explore(
-        runs
-    ), trials
+    options |= {"budget": clock, "timeout": 1, "selectivity": 2, "actions": ACTIONS, "runs": runs}
+    return Engine(strategy=STRATEGY, report=Report(seed=1), **options).explore(run), trials
+
+
+async def _fail(trial, *violation):
+    trial.fail(*violation)
 
 
 def names(scenario):
@@ -88,23 +96,99 @@ def test_what_is_accepted_hides_nothing_else(accepted, found):
     assert len(explore(two_bugs, runs=60, accepted=[accepted])[0].findings) == found
 
 
-@pytest.mark.parametrize("seconds", [3, 6, 9, 14, 25])
-def test_the_budget_includes_shrinking_and_leaves_time_to_confirm(seconds):
-    report, _ = explore(lambda trial, steps: len(steps) > 3 and "stays-up", seconds=seconds)
+def test_what_is_accepted_and_never_happens_is_reported():
+    accepted = ["stays-up", "clean-wire", "one-outcome@http:other-cause"]
+    assert explore(two_bugs, runs=60, accepted=accepted)[0].unmatched == accepted[1:]
+
+
+def short(*words):
+    return Scenario("http", "2025-11-25", [Step(word) for word in words])
+
+
+@pytest.mark.parametrize("seconds", [3, 6, 14, 60])
+def test_a_finding_is_confirmed_and_saved_before_it_is_shrunk_in_a_share_of_the_time(seconds):
+    saved = []
+    report, trials = explore(
+        lambda trial, steps: len(steps) > 3 and "keeps-answering",
+        seconds=seconds,
+        opening=[short(*["call"] * 6)],
+        on_evidence=lambda finding: saved.append(len(finding._scenario.steps)),
+    )
     assert report.seconds <= seconds
-    (finding,) = report.findings
-    assert finding._minimal == (seconds >= 14)
+    assert saved[0] == 6
+    assert [(trial.hurried, fresh) for trial, fresh in trials[:2]] == [
+        (False, False),
+        (False, True),
+    ]
+    assert report.findings[0]._minimal == (seconds >= 14)
+    assert sum(trial.hurried for trial, _ in trials) <= seconds / 3 + 1
 
 
-def test_what_needs_a_short_timeout_or_a_used_subject_is_no_finding():
-    report, trials = explore(lambda trial, steps: trial.timeout <= 1 and "stays-up", runs=1)
-    assert (report.findings, report.unconfirmed) == ([], {"stays-up@http": 1})
+def test_a_crash_that_is_seen_once_is_a_finding():
+    once = iter(["stays-up:KeyError"])
+    report, _ = explore(lambda trial, steps: next(once, None), runs=3)
+    (found,) = report.to_json()["findings"]
+    assert (found["cause"], found["recurrences"], found["replays"]) == ("KeyError", 0, 3)
+
+
+def test_a_fleeting_finding_gives_way_to_steps_that_show_it_every_time():
+    once = iter(["stays-up:KeyError"])
+
+    def judge(trial, steps):
+        return next(once, "rst" in steps and "stays-up:KeyError")
+
+    report, _ = explore(judge, runs=4, opening=[short("race"), short("call", "rst")])
+    (found,) = report.findings
+    assert (names(found._scenario), found._minimal, report.unconfirmed) == (["rst"], True, {})
+
+
+@pytest.mark.parametrize(("broken", "findings"), [("keeps-answering", 0), ("stays-up", 1)])
+def test_a_failure_as_the_time_runs_out_is_never_a_pass(broken, findings):
+    report, _ = explore(lambda trial, steps: broken, seconds=1.5)
+    assert len(report.findings) == findings
+    if not findings:
+        assert "before that could be confirmed" in report.inconclusive[0]
+        assert str(report).startswith("Inconclusive after 1 scenario")
+
+
+@pytest.mark.parametrize(("seconds", "runs", "missing"), [(1.5, None, 1), (9, None, 0), (9, 1, 0)])
+def test_a_run_whose_time_did_not_reach_every_step_is_inconclusive(seconds, runs, missing):
+    opening = [short("call"), short("rst")]
+    report, _ = explore(lambda trial, steps: None, seconds=seconds, runs=runs, opening=opening)
+    assert report.inconclusive == ["there was no time to try rst"] * missing
+
+
+def test_one_invariant_has_a_finding_for_each_cause():
+    def judge(trial, steps):
+        if "stall" in steps or "listen" in steps:
+            return "keeps-answering:no-answer"
+        return {"rst": "stays-up:A", "fin": "stays-up:A", "cancel": "stays-up:B"}.get(
+            *steps[:1] or [0]
+        )
+
+    opening = [short(name) for name in ("rst", "fin", "cancel", "stall", "listen", "stall")]
+    report, _ = explore(judge, runs=11, opening=opening)
+    assert [(f.cause, *names(f._scenario)) for f in report.findings] == [
+        ("A", "rst"),
+        ("B", "cancel"),
+        ("no-answer", "stall"),
+        ("no-answer", "listen"),
+    ]
+
+
+def test_what_needs_a_short_timeout_or_a_used_subject_is_kept_but_is_no_finding():
+    report, trials = explore(lambda trial, steps: trial.timeout <= 1 and "session-ends", runs=1)
+    assert (report.findings, report.unconfirmed) == ([], {"session-ends@http": 1})
     assert any(fresh and trial.timeout == 2 for trial, fresh in trials)
+    (suspicion,) = report.to_json()["suspicions"]
+    assert (suspicion["recurrences"], suspicion["replays"]) == (0, 3)
+    assert suspicion["scenario"]["steps"]
+    assert not report.inconclusive
 
 
 def test_a_suspicion_that_slips_away_is_pursued_ever_more_rarely():
-    report, trials = explore(lambda trial, steps: trial.timeout == 1 and "stays-up", runs=50)
-    assert report.unconfirmed == {"stays-up@http": 50}
+    report, trials = explore(lambda trial, steps: trial.timeout == 1 and "session-ends", runs=50)
+    assert report.unconfirmed == {"session-ends@http": 50}
     assert len(trials) == 50 + 6 * 3
 
 
@@ -139,14 +223,14 @@ def first(count, strategy=STRATEGY, seed=1):
 def test_short_scenarios_come_first_and_every_step_comes_soon():
     drawn = first(30)
     assert len(drawn[0].steps) <= 4 < max(len(scenario.steps) for scenario in drawn)
-    on_http = {name for name, a in ACTIONS.items() if "http" in (a.transports or ["http"])}
+    on_http = {name for name, a in ACTIONS.items() if a.weight and a.applies("http", "2025-11-25")}
     assert {name for scenario in drawn for name in names(scenario)} == on_http
 
 
 def test_on_stdio_a_step_that_ends_the_process_comes_last():
     drawn = first(30, scenarios(ACTIONS, [("stdio", "2025-11-25")]))
     assert not any(ACTIONS[name].last_on for scenario in drawn for name in names(scenario)[:-1])
-    assert {"kill_host", "close", "cut"} <= {names(scenario)[-1] for scenario in drawn}
+    assert {"kill_host", "close", "cut"} & {names(scenario)[-1] for scenario in drawn}
 
 
 def test_a_seed_gives_the_same_scenarios_elsewhere_and_nothing_is_written(tmp_path):

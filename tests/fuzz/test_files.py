@@ -7,6 +7,7 @@ import pytest
 
 from mcp_trio.fuzz import ServerSubject, replay
 from mcp_trio.fuzz._report import replay_file
+from mcp_trio.fuzz._report.archive import Archive
 from tests.fuzz.server.subjects import command, linux_only
 from tests.fuzz.test_report import finding
 
@@ -32,6 +33,15 @@ async def test_version_1_replays():
     assert [found.name for found in report.findings] == ["one-outcome@stdio"]
 
 
+@linux_only
+async def test_version_2_replays_and_gives_the_rate():
+    report = await replay(
+        SAMPLE.with_name("version-2.json"), command=command("double_cancel"), repeat=2
+    )
+    (found,) = report.to_json()["findings"]
+    assert (found["name"], found["recurrences"], found["replays"]) == ("stays-up@stdio", 2, 2)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_that_windows_has_saved_again_is_read(tmp_path, encoding):
     (file := tmp_path / "a.json").write_bytes(
@@ -48,7 +58,7 @@ def test_an_unknown_field_is_passed_over(tmp_path, path):
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [
-        ("version", 2, "format version 2; upgrade"),
+        ("version", 3, "format version 3; upgrade"),
         ("version", "1", "its version is '1'"),
         ("format", "other", "not a replay file"),
         ("scenario", ..., "lacks 'scenario'"),
@@ -90,7 +100,8 @@ async def test_a_file_cannot_permit_an_address_beyond_loopback(tmp_path, monkeyp
 def test_secrets_of_the_connection_stay_out_of_the_file_and_the_command(tmp_path):
     found = finding()
     subject = ServerSubject(url="http://localhost:1/?key=sesame", headers={"X-Key": "sesame"})
-    replay_file.save(tmp_path, found, subject, [], 1, 10)
-    assert "sesame" not in Path(found.file).read_text() + str(found)
+    Archive(tmp_path, subject, subject._harness(None, 10), 1).keep(found)
+    assert len(files := list(tmp_path.iterdir())) == 2
+    assert "sesame" not in "".join(file.read_text() for file in files) + str(found)
     assert str(found).endswith("--url URL --header 'X-Key: VALUE'")
     assert replay_file.load(Path(found.file)).scenario == found._scenario

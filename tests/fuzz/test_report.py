@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -33,10 +34,18 @@ def test_a_finding_shows_each_side_in_its_column():
 
 
 def test_of_a_long_timeline_the_end_is_shown():
-    text = str(finding(events=[Event(0, "client", f"event {n}.") for n in range(100)]))
+    text = str(
+        finding(events=[Event(0, ("client", "server")[n % 2], f"event {n}.") for n in range(100)])
+    )
     assert "60 earlier events" in text
     assert "event 59." not in text
     assert "event 99." in text
+    text = str(finding(events=[Event(0, "client", f"event {n}.") for n in range(100)]))
+    assert [line.split(maxsplit=1)[1] for line in text.splitlines()[-3:]] == [
+        "event 0.",
+        "(98 more like it)",
+        "event 99.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -73,3 +82,36 @@ def test_the_manual_has_every_invariant_with_its_level_and_every_step():
             name
         )
     assert [name for name in ACTIONS if f"`{name}`" not in page] == []
+
+
+def test_findings_with_one_cause_are_shown_together():
+    report = Report(
+        seed=1, findings=[finding(), finding("clean-wire", "stdio"), finding("session-ends")]
+    )
+    assert [each["group"] for each in report.to_json()["findings"]] == [1, 2, 1]
+    assert "and with the same cause session-ends@http" in " ".join(str(report).split())
+    assert report.to_html().count("<section>") == 2
+
+
+def test_the_page_keeps_the_subject_s_text_as_text():
+    attack = '"></pre></span><script>alert(1)</script><img src=x>\ud800'
+    found = finding(events=[Event(0, "server", f"answers {attack}")])
+    found.evidence, found.cause, found.stderr, found._script = [attack], attack, attack, attack
+    found._trial.stderr_excerpt = [attack]
+    met = Counter({("call running", "rst"): 1234})
+    report = Report(seed=1, findings=[found], unchecked=[attack], subject=attack, met=met)
+    tags, links, parser = set(), [], HTMLParser()
+    parser.handle_starttag = lambda tag, fields: (
+        tags.add(tag),
+        links.append(dict(fields).get("href")),
+    )
+    parser.feed(page := report.to_html().encode().decode())
+    assert not tags & {"script", "img", "link"}
+    assert page.count("&lt;script&gt;") == 9
+    assert "https://modelcontextprotocol.io/specification/2025-11-25/basic#responses" in links
+    assert '<td class="met">1,234' in page
+
+
+def test_junit_does_not_pass_an_inconclusive_run():
+    suite = ElementTree.fromstring(Report(seed=1, inconclusive=["no time"]).to_junit())
+    assert (suite.get("errors"), suite.find("testcase/error").get("message")) == ("1", "no time")

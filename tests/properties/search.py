@@ -53,7 +53,7 @@ def search(harness, world, *, runs, seed=1, transports=None, batch=None):
     keys = st.tuples(st.just(seed), st.integers(0, 99), st.integers(0, 99), st.integers(0, 99))
     engine = Engine(
         strategy=keys.map(lambda key: scenario_of(harness, key, transports)),
-        run=lambda trial, seconds, fresh: world(trial).run(harness.play),
+        runs=runs,
         report=Report(seed=seed),
         budget=Budget(math.inf),
         timeout=world.timeout,
@@ -65,7 +65,7 @@ def search(harness, world, *, runs, seed=1, transports=None, batch=None):
         world.installed(),
     ):
         with suppress(_FoundError):
-            engine.explore(runs)
+            engine.explore(lambda trial, seconds, fresh: world(trial).run(harness.play))
         report = engine.report
         return report, "\n".join(f"{f}\n{f._scenario!r}" for f in report.findings)
 

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
+import attrs
 import click
 
+from ..files import read_lines
 from ..output import aside, complain, say, say_json, takes_escapes
 from ..running import run
 from ..status import Status
@@ -56,6 +58,7 @@ _reaching = _together(
 _reporting = _together(
     click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
     click.option("--junit", type=click.File("w", "utf-8", lazy=False), help="Write JUnit XML."),
+    click.option("--html", type=click.File("w", "utf-8", lazy=False), help="Write a web page."),
     click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND ARG...]"),
 )
 _exploring = _together(
@@ -70,7 +73,7 @@ _exploring = _together(
         "--save-to",
         type=click.Path(file_okay=False, writable=True),
         default="fuzz-findings",
-        help="The folder for replay files.",
+        help="The folder for each finding's files.",
     ),
     _reporting,
 )
@@ -80,12 +83,18 @@ _exploring = _together(
 def fuzz() -> None:
     """Fuzz the order and timing of lifecycle events, and look for what is left behind.
 
-    Without --runs or --time it goes on for 60 s. The exit status is 1 if it finds something.
+    Without --runs or --time it goes on for 60 s. The exit status is 1 if it finds something,
+    and 7 if the run was inconclusive.
     """
 
 
 @fuzz.command()
 @click.option("--call", "calls", multiple=True, metavar="'TOOL=JSON'", help="May call this.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 64),
+    help="Copies of the server to fuzz at once.  [default: two for each processor, up to 8]",
+)
 @_reaching
 @_exploring
 def server(
@@ -147,18 +156,53 @@ def client(
 
 @fuzz.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option(
+    "--repeat", type=click.IntRange(min=1), help="Run it so many times, and give the rate."
+)
 @_reaching
 @_reporting
-def replay(file: str, headers: tuple[str, ...], as_json: bool, junit: Any, **given: Any) -> None:
+def replay(file: str, headers: tuple[str, ...], **given: Any) -> None:
     """Run a saved finding again. This runs the command in FILE, unless you give another."""
+    outputs = _Outputs.take(given)
     changes = {k: v for k, v in (given | {"headers": read_headers(headers)}).items() if v}
     report = _run(partial(_fuzzer().replay, file, **changes))
-    if not as_json:
-        if not report.findings:
+    if not outputs.as_json:
+        if not (report.findings or report.inconclusive):
             say("It did not happen again.", bold=True)
         for finding in report.findings:
             _say_finding(finding)
-    _conclude(report, as_json, junit)
+        for found in report.to_json()["findings"] if given["repeat"] else ():
+            times, runs = found["recurrences"], found["replays"]
+            say(f"{found['name']} broke in {times} of {runs} runs ({times / runs:.0%}).", bold=True)
+    outputs.conclude(report)
+
+
+@attrs.frozen
+class _Outputs:
+    """The forms in which the user wants the report."""
+
+    as_json: bool
+    junit: TextIO | None
+    html: TextIO | None
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> "_Outputs":
+        return cls(*map(options.pop, ["as_json", "junit", "html"]))
+
+    def summarize(self, report: "Report") -> None:
+        if self.junit is not None:
+            self.junit.write(report.to_junit())
+        if self.html is not None:
+            self.html.write(report.to_html())
+        say_json(report.to_json()) if self.as_json else say(str(report))
+
+    def conclude(self, report: "Report") -> None:
+        self.summarize(report)
+        if report.findings:
+            raise click.exceptions.Exit(Status.FAILED)
+        if report.inconclusive:
+            complain(f"the run was inconclusive: {report.inconclusive[0]}. Give it more --time.")
+            raise click.exceptions.Exit(Status.INCONCLUSIVE)
 
 
 def _fuzzer() -> ModuleType:
@@ -169,14 +213,9 @@ def _fuzzer() -> ModuleType:
     return fuzzer
 
 
-def _explore(
-    subject: Callable[[], object],
-    accept: tuple[str, ...],
-    as_json: bool,
-    junit: Any,
-    **options: Any,
-) -> None:
-    progress = _Progress(as_json)
+def _explore(subject: Callable[[], object], accept: tuple[str, ...], **options: Any) -> None:
+    outputs = _Outputs.take(options)
+    progress = _Progress(outputs.as_json)
     accepted = [name for entry in accept for name in _read_accepted(entry)]
     if takes_escapes(sys.stderr):
         aside.show_status("starting")
@@ -189,9 +228,10 @@ def _explore(
     except click.exceptions.Exit as ending:
         if ending.exit_code > _SIGNALLED and progress.latest is not None:
             progress.latest.unchecked.append("further scenarios: interrupted")
-            _summarize(progress.latest, as_json, junit)
+            progress.show_new_findings(progress.latest)
+            outputs.summarize(progress.latest)
         raise
-    _conclude(report, as_json, junit)
+    outputs.conclude(report)
 
 
 class _Progress:
@@ -203,15 +243,33 @@ class _Progress:
         self._shown = 0
         self._next_line = 0.0
 
+    def show_new_findings(self, report: "Report") -> None:
+        if len(report.findings) == self._shown:
+            return
+        groups = [found["group"] for found in report.to_json()["findings"]]
+        for index, finding in enumerate(report.findings[self._shown :], self._shown):
+            first = report.findings[groups.index(groups[index])]
+            if self._as_json:
+                aside.note(f"found {finding.name}")
+            elif first is finding:
+                _say_finding(finding)
+            else:
+                say(
+                    f"{finding.name} ({finding.level}) has the same cause as {first.name}",
+                    bold=True,
+                )
+                say(
+                    "".join(f"  {line}\n" for line in [*finding.evidence[:3], finding.file] if line)
+                )
+        self._shown = len(report.findings)
+
     def show(self, report: "Report") -> None:
         self.latest = report
-        for finding in report.findings[self._shown :]:
-            aside.note(f"found {finding.name}") if self._as_json else _say_finding(finding)
-        self._shown = len(report.findings)
+        self.show_new_findings(report)
         line = (
             f"{report.seconds:.0f} s, seed {report.seed}: {report.runs:,} run, {self._shown} found"
         )
-        line += f"; shrinking {report.pursuing}" if report.pursuing else ""
+        line += f"; pursuing {report.pursuing}" if report.pursuing else ""
         if takes_escapes(sys.stderr):
             aside.show_status(line[: shutil.get_terminal_size().columns - 1])
         elif report.seconds >= self._next_line:
@@ -242,18 +300,6 @@ def _run(job: Callable[[], Any]) -> "Report":
     return report
 
 
-def _summarize(report: "Report", as_json: bool, junit: Any) -> None:
-    if junit is not None:
-        junit.write(report.to_junit())
-    say_json(report.to_json()) if as_json else say(str(report))
-
-
-def _conclude(report: "Report", as_json: bool, junit: Any) -> None:
-    _summarize(report, as_json, junit)
-    if report.findings:
-        raise click.exceptions.Exit(Status.FAILED)
-
-
 def _read_call(text: str) -> tuple[str, dict[str, Any]]:
     name, _, source = text.partition("=")
     try:
@@ -268,9 +314,5 @@ def _read_call(text: str) -> tuple[str, dict[str, Any]]:
 def _read_accepted(entry: str) -> list[str]:
     if not entry.startswith("@"):
         return entry.replace(",", " ").split()
-    try:
-        data = Path(entry[1:]).read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise click.UsageError(f"Cannot read {entry[1:]}: {error}") from None
-    return [name for line in text.splitlines() for name in line.partition("#")[0].split()]
+    lines = (line for _, line in read_lines(entry[1:]))
+    return [name for line in lines for name in line.partition("#")[0].split()]

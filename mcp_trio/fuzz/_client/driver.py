@@ -9,15 +9,21 @@ from typing import Any
 import attrs
 import trio
 
+from ..._log import log
 from ..._os.streams import BROKEN
 from ..._text import excerpt
 from ..._transports.channel import LineChannel, Outbox
 from ..._wire import codec
-from .._outside import CannotFuzzError, ProcessView, SubjectProcess, command_target
+from .._outside import CannotFuzzError, ProcessView, SubjectProcess
+from .._trial import Evidence
 
 VERSION = 1
 
 _START_TIMEOUT = 30
+_PROBE_AFTER = 0.5
+_WARN_AFTER = 2
+# To a driver that is slow to start this is an order with no effect, and to a server a request.
+_PROBE = {"id": 0, "op": "abort", "watch": [], "jsonrpc": "2.0", "method": "ping"}
 _OUTCOMES = ("ok", "error", "cancelled")
 
 
@@ -42,6 +48,7 @@ class Driver(abc.ABC):
     """Our handle on a driver: it sends orders, and matches the reports to them."""
 
     view: ProcessView | None = None
+    process: SubjectProcess | None = None
     in_process = False
 
     def __init__(self) -> None:
@@ -57,6 +64,12 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     async def stop(self) -> None: ...
+
+    def exit_evidence(self) -> list[Evidence]:
+        """Describe how it ended; nothing while it runs."""
+        if self.ended and self.process is not None and self.process.has_ended:
+            return self.process.exit_evidence()
+        return list(self.ended)
 
     def kill(self) -> None:
         """Kill the client's process, which may be below a launcher; only where there is a view."""
@@ -98,7 +111,9 @@ class ProgramDriver(Driver):
     def __init__(self, process: SubjectProcess) -> None:
         super().__init__()
         self.view = process.view
-        self._process = process
+        self.process = self._process = process
+        #: What its answer to our greeting shows it to be, if that is no driver.
+        self._impostor: str | None = None
         self._channel = LineChannel(process.child, codec.MAX_MESSAGE_SIZE)
         self._outbox = Outbox(self._channel)
         self._greeted = trio.Event()
@@ -106,10 +121,18 @@ class ProgramDriver(Driver):
 
     @classmethod
     async def start(cls, command: tuple[str, ...], nursery: trio.Nursery) -> "ProgramDriver":
-        driver = cls(await SubjectProcess.start(command_target(command), nursery))
+        driver = cls(await SubjectProcess.start(command, nursery))
         nursery.start_soon(driver._read)
         nursery.start_soon(driver._write)
         with trio.move_on_after(_START_TIMEOUT):
+            with trio.move_on_after(_PROBE_AFTER):
+                await driver._greeted.wait()
+            if not driver._greeted.is_set():
+                driver.send(_PROBE)
+            with trio.move_on_after(_WARN_AFTER):
+                await driver._greeted.wait()
+            if not driver._greeted.is_set():
+                log.warning("%s has not printed a driver's greeting yet; still waiting", command[0])
             await driver._greeted.wait()
         if problem := driver._fault_in_greeting():
             await driver.stop()
@@ -117,6 +140,8 @@ class ProgramDriver(Driver):
         return driver
 
     def _fault_in_greeting(self) -> str | None:
+        if self._impostor is not None:
+            return f"is no driver: {self._impostor}"
         if not self.greeting and self.ended:
             return "\n  ".join(["ended before its greeting", *map(excerpt, self.ended)])
         if not self.greeting:
@@ -151,8 +176,20 @@ class ProgramDriver(Driver):
                         continue  # a library's own output
                     if isinstance(report, dict):
                         self.take(report)
-                    if self.greeting:
+                        if not self.greeting:
+                            self._impostor = self._impostor or _unmask(report)
+                    if self.greeting or self._impostor:
                         self._greeted.set()
+        await trio.lowlevel.checkpoint()  # for the process's own task to note its end
         self.ended = self._process.describe_exit()
         self._greeted.set()
         self.on_end()
+
+
+def _unmask(line: dict[str, Any]) -> str | None:
+    """Say what a program is that prints this before any greeting."""
+    if "jsonrpc" in line and "op" not in line:
+        return "it speaks JSON-RPC. If it is a server, use `mcp-trio fuzz server`"
+    if line.get("id") == _PROBE["id"]:
+        return f'it answers without having printed the line {{"driver": {VERSION}, ...}}'
+    return None

@@ -10,10 +10,10 @@ from ..._text import excerpt
 from ..._wire import revisions
 from ...testing._faulty.listeners import TRANSPORTS
 from ...testing._wires import Network
-from .._harness import Harness, LeakChecks
+from .._harness import Growth, Harness, LeakChecks
 from .._outside import CannotFuzzError
 from .._scenario import Scenario, Step
-from .._trial import Check, Trial, Violation
+from .._trial import Trial, Violation
 from .driver import Driver
 from .smoke import smoke_scenarios
 from .steps import ACTIONS, ClientTrial, finish, perform
@@ -65,7 +65,7 @@ class ClientHarness(Harness):
         for transport, protocol in offered:
             trial = Trial(Scenario(transport, protocol, [Step("call")]), _WARM_UP_TIMEOUT)
             try:
-                await self._play(trial, lambda invariant, check: None, warm_up=True)
+                await self._play(trial, Growth(trial), warm_up=True)
             except Violation:
                 reason = "\n    ".join(trial.evidence)
                 self.unchecked.append(f"{transport} {protocol}: a plain call fails: {reason}")
@@ -85,21 +85,22 @@ class ClientHarness(Harness):
             self._driver = None
             await driver.stop()
 
-    async def _play(
-        self, trial: Trial, growth: Callable[[str, Check], None], *, warm_up: bool = False
-    ) -> None:
+    async def _play(self, trial: Trial, growth: Growth, *, warm_up: bool = False) -> None:
         if self._driver is not None and self._driver.ended:
             await self.restart()
         self._driver = driver = self._driver or await self._start_driver(self.nursery)
         trial.in_process = driver.in_process
+        trial.measure_activity = driver.view.activity if driver.view else None
         driver.orders.clear()
+        if driver.process is not None:
+            driver.process.begin_trial()
         leaks = LeakChecks.of(driver.view)
         try:
             async with open_scope() as nursery:
                 run = ClientTrial(trial, driver, nursery, self._network, leaks, self.teardown_limit)
                 driver.on_end = run.note_driver_ended
                 try:
-                    await trial.play(partial(perform, run))
+                    await trial.play(partial(perform, run), run.state)
                     if warm_up:  # what closing gets wrong is for the trials to find
                         trial.ignore_all()
                     await finish(run)
@@ -111,6 +112,8 @@ class ClientHarness(Harness):
                     for order in driver.orders.values():
                         order.on_outcome = lambda order: None
         except Violation:
+            if driver.process is not None:
+                driver.process.attach_stderr(trial)
             await self._tidy(driver, leaks)
             raise
         if run.host_killed:

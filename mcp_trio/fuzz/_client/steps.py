@@ -76,4 +76,4 @@ async def finish(run: ClientTrial) -> None:
     if not run.is_over:
         await lifetime.end(run, 0, op="close")
     await run.trial.settle()
-    run.trial.check("stays-up", [] if run.host_killed else run.driver.ended)
+    run.trial.check("stays-up", [] if run.host_killed else run.driver.exit_evidence())

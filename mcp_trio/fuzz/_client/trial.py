@@ -83,6 +83,17 @@ class ClientTrial:
     def current(self) -> Pair | None:
         return self.pairs[-1] if self.pairs and not self.pairs[-1].is_over else None
 
+    def state(self) -> str:
+        """Name the stage of its life that the client is in."""
+        if (pair := self.current) is None:
+            return "no connection"
+        if pair.connect.outcome is None:
+            return "connecting"
+        if not pair.sound:
+            return "server has failed"
+        waiting = {call.order.op for call in pair.calls if call.order.outcome is None}
+        return "call waiting" if "call" in waiting else "stream open" if waiting else "idle"
+
     def order(
         self, op: str, then: Callable[[Order], object] | None = None, **fields: object
     ) -> Order:
@@ -100,7 +111,7 @@ class ClientTrial:
 
     def note_driver_ended(self) -> None:
         if not self.host_killed:
-            self.trial.fail("stays-up", *self.driver.ended)
+            self.trial.fail("stays-up", *self.driver.exit_evidence())
 
     def pending(self, orders: Iterable[Order]) -> list[str]:
         return [f"{o} has no outcome" for o in orders if o.outcome is None and not self.is_over]

@@ -1,8 +1,6 @@
 """Replay files. Every later release reads every format that was ever written."""
 
 import json
-import os
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,10 @@ from .._subjects import ServerSubject, Subject
 from .findings import Finding
 
 FORMAT = "mcp-trio-fuzz"
-VERSION = 1
+VERSION = 2
+
+#: Version 1 knew nothing of these, so they must not change what its files show.
+_INVARIANTS_SINCE_2 = ["answers-before-exit", "clean-exit"]
 
 _MAX_SIZE = 16 * 1024 * 1024
 _MAX_SECONDS = 10**9
@@ -40,53 +41,30 @@ class Saved:
     timeout: float
     teardown_limit: float
     minimal: bool
+    version: int
     #: Whether the server was running already, and its process was watched.
     had_pid: bool
 
 
-def save(
-    folder: Path,
-    finding: Finding,
-    subject: Subject,
-    ignored: list[str],
-    timeout: float,
-    teardown_limit: float,
-) -> None:
+def describe(finding: Finding, subject: Subject, timeout: float, teardown_limit: float) -> str:
+    """Return the text of a finding's replay file."""
     described: dict[str, Any] = {"command": subject.command}
     if isinstance(subject, ServerSubject):
         described |= {"url": subject.url and public_url(subject.url), "calls": subject.calls}
         described["had_pid"] = subject.pid is not None
-    found = finding._to_json()
+    trial, places = finding._trial, ("file", "script", "stderr_file", "replay")
     document = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": f"mcp-trio {__version__}",
         "side": "server" if isinstance(subject, ServerSubject) else "client",
         "subject": described,
-        "ignored": ignored,
+        "ignored": sorted([*trial.ignored, *map(str, trial.known)]),
         "patience": timeout,
         "teardown_limit": teardown_limit,
-        **{key: value for key, value in found.items() if key not in ("file", "replay")},
+        **{key: value for key, value in finding._to_json().items() if key not in places},
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    stem, copy = finding.name.replace("@", "-"), 1
-    while True:  # an earlier finding is never overwritten
-        path = folder / f"{stem}{f'-{copy}' if copy > 1 else ''}.json"
-        try:
-            with path.open("x", encoding="utf-8") as file:
-                file.write(json.dumps(document, indent=2) + "\n")
-            break
-        except FileExistsError:
-            copy += 1
-    finding.file = os.fspath(path)
-    where = finding.file if not finding.file.startswith("-") else f"./{finding.file}"
-    words = ["mcp-trio", "fuzz", "replay", where]
-    if isinstance(subject, ServerSubject):
-        words += ["--pid", str(subject.pid)] * (subject.pid is not None)
-        words += ["--allow-remote"] * subject.allow_remote
-        words += ["--url", "URL"] * (subject.url != described["url"])
-        words += [word for name in subject.headers for word in ("--header", f"{name}: VALUE")]
-    finding._replay_command = shlex.join(words)
+    return json.dumps(document, indent=2) + "\n"
 
 
 def load(path: Path) -> Saved:
@@ -156,9 +134,10 @@ def _read(document: dict[str, Any]) -> Saved:
         subject,
         _read_scenario(_field(document, "scenario", dict), actions),
         invariant,
-        _field(document, "ignored", list, of=str),
+        _field(document, "ignored", list, of=str) + _INVARIANTS_SINCE_2 * (document["version"] < 2),
         _seconds(document, "patience"),
         _seconds(document, "teardown_limit"),
         minimal=document.get("minimal") is not False,
+        version=document["version"],
         had_pid=described.get("had_pid") is True,
     )

@@ -1,49 +1,63 @@
 """Fuzzes a server: we are its clients."""
 
-import random
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+import copy
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
+import attrs
 import trio
 
-from ..._os.streams import BROKEN
+from ..._scopes.blocks import async_block
 from ..._scopes.nurseries import open_scope
-from ..._text import excerpt, public_url
+from ..._text import excerpt
 from ..._wire import headers as mcp_headers
-from ..._wire.jsonrpc import Json
 from ..._wire.revisions import STATELESS
-from .._harness import Harness, LeakChecks
+from .._harness import Growth, Harness, LeakChecks
 from .._invariants import GROWTH, INVARIANTS
-from .._outside import (
-    CannotFuzzError,
-    ProcessView,
-    SubjectLostError,
-    SubjectProcess,
-    command_target,
-    is_running,
-)
-from .._scenario import Scenario, Step
-from .._trial import Check, Trial, Violation
-from .raw_client import RawClient, Sent
+from .._outside import CannotFuzzError, ProcessView, SubjectLostError
+from .._scenario import Scenario
+from .._trial import Trial, Violation
+from . import processes, tasks, warm_up
+from .calls import QUICK, ToolCall
+from .launcher import START_TIMEOUT, Instance, Launcher, at_port
+from .raw_client import RawClient
 from .raw_duplex import Address, SocketClient, StdioClient
-from .raw_http import HttpClient
-from .steps import ACTIONS, ServerSteps
-from .trial import QUICK, ToolCall, slowest
+from .raw_http import HttpClient, SseClient
+from .smoke import smoke_scenarios
+from .steps import ACTIONS, perform
+from .trial import ServerTrial
 
-_START_TIMEOUT = 60
 _FIRST_TIMEOUT = 5
-_SLOW_CALL = 1.0
-_LONGEST_BLOCKING_CALL = 30
 _DYING = 0.2
-_ENDINGS_IN_A_SCENARIO = 3
-_SIGNS_OF_DEATH = {"keeps-answering", "stays-up", "session-ends"}
+_MAX_REDIRECTS = 3
+_REDIRECTS = (301, 302, 307, 308)
+#: The answers to a POST after which the specification says to try the transport of 2024.
+_MAYBE_SSE = (400, 404, 405)
+#: A server that has piled up more processes than this is restarted, for the machine's sake.
+_MAX_PROCESSES = 32
+_SIGNS_OF_DEATH = {
+    "keeps-answering",
+    "serves-newcomers",
+    "session-ends",
+    "streams-end-with-session",
+}
 _TRANSPORTS = {"http": "http", "https": "http", "ws": "websocket", "wss": "websocket"}
+
+
+@attrs.frozen
+class _Idle:
+    """A sound server that a trial has left running."""
+
+    instance: Instance
+    trial: Trial
+    #: On stdio, the client whose connection is still open.
+    client: StdioClient | None
 
 
 class ServerHarness(Harness):
     """The harness for a server, which it starts if it has a command, and connects to."""
 
-    actions = ACTIONS
+    selectivity = 4  # with several jobs, trials are nearly as cheap as drawing them
 
     def __init__(
         self,
@@ -59,230 +73,369 @@ class ServerHarness(Harness):
         super().__init__(nursery, teardown_limit)
         scheme = address.url.partition(":")[0] if address else "stdio"
         self.transport = _TRANSPORTS.get(scheme, scheme)
-        self._command = command
-        self._address = address
-        self._view = ProcessView(pid, kept=False) if pid else None
-        self._calls = calls
+        self.actions = dict(ACTIONS)
+        self.address = address
+        self._launcher = Launcher(nursery, command, address) if command else None
+        self._given_view = ProcessView(pid, kept=False) if pid else None
         self._protocols = protocols
-        self._process: SubjectProcess | None = None
-        self._start_allowance: float = _START_TIMEOUT if address is None else 0
+        # What the warm-up learns. The copies for other jobs share it.
+        self._calls = list(calls)
+        self._task_calls: list[ToolCall] = []
+        self._failing_calls: dict[ToolCall, str] = {}
+        self._tools: dict[str, mcp_headers.ParamHeaders] = {}
+        self._start_allowance: float = START_TIMEOUT if address is None else 0
+        self._has_children = self._can_resume = False
+        self._crashes_on: list[str] = []
+        # What belongs to one job.
+        self._instance: Instance | None = None
+        #: By protocol on stdio, where a process speaks only one; else under the empty string.
+        self._idle: dict[str, _Idle] = {}
+        self._previous: Trial | None = None
         self._may_be_lost = False
-        self._param_headers: dict[str, mcp_headers.ParamHeaders] = {}
+        self._trouble = ""
+
+    # Getting to know the server.
 
     async def prepare(self) -> None:
-        if self._view is not None and not self._view.descriptors():
-            raise CannotFuzzError(
-                f"process {self._view.pid} does not exist, or is not ours to look at"
-            )
+        if (view := self._given_view) is not None and not view.descriptors():
+            raise CannotFuzzError(f"process {view.pid} does not exist, or is not ours to look at")
         # An old server may ignore the stateless greeting; by then we know how long to wait.
         for protocol in sorted(self._protocols):
             await self._try_out(protocol)
-        if not self.settings:
+        if not (self.settings or (self._crashes_on and self.is_replaying)):
             raise CannotFuzzError("no handshake succeeded:\n  " + "\n  ".join(self.unchecked))
-        if self._address is None:
-            self.unchecked.append("sockets and descriptors: on stdio they end with the process")
-        if self._address and not self._view:
-            self.unchecked.append("sockets, descriptors and processes: give a command or --pid")
-        if not self._calls:
+        for call, problem in self._failing_calls.items():
+            if call not in self._task_calls:
+                raise CannotFuzzError(problem)
+            self._calls.remove(call)  # it runs only as a task
+        self._drop_pointless_actions()
+        if self.address and not (self._launcher or self._given_view):
+            self.unchecked.append(
+                "sockets, descriptors, memory and processes: give a command or --pid"
+            )
+        if self.address and not self._launcher:
+            self.unchecked.append("signals, and the loss of a child: give a command")
+        if not (self._calls or self._task_calls):
             self.unchecked.append("tools: none is called unless named with --call")
-        elif all(call.duration is not None and call.duration <= QUICK for call in self._calls):
+        elif all(call.fastest <= QUICK for call in self._calls):
             self.unchecked.append("cancelling a running tool: --call one that takes about 0.3 s")
 
-    async def _try_out(self, protocol: str) -> None:
+    def _drop_pointless_actions(self) -> None:
+        needs = {
+            ("race", "stagger"): any(call.duration is not None for call in self._calls),
+            ("question",): any(call.asks for call in self._calls),
+            ("resume",): self._can_resume,
+            ("start_task", "poll_task", "cancel_task"): self._task_calls,
+            ("repeat",): self._launcher or self._given_view,
+            ("signal",): self._launcher,
+            ("kill_child",): self._launcher and self._has_children,
+        }
+        pointless = {name for names, is_met in needs.items() if not is_met for name in names}
+        self.actions = {name: action for name, action in ACTIONS.items() if name not in pointless}
+
+    def _plain_trial(self, protocol: str) -> Trial:
+        """Return a trial that asks no more of the server than to be there."""
         trial = Trial(Scenario(self.transport, protocol, []), _FIRST_TIMEOUT)
-        trial.ignored = INVARIANTS.keys() - {"keeps-answering", "stays-up"}
+        trial.ignored = INVARIANTS.keys() - {"keeps-answering", "serves-newcomers", "stays-up"}
+        return trial
+
+    async def _try_out(self, protocol: str, redirects: int = 0) -> None:
+        if self.transport == "sse" and protocol == STATELESS:
+            return
+        trial, run = self._plain_trial(protocol), None
         try:
-            async with self._open_steps(trial) as steps:
+            async with self._open_run(trial) as run:
                 began = trio.current_time()
-                client = await steps.connect()
-                if self._address is None:
+                client = await run.connect()
+                if self.address is None:
                     self._start_allowance = 2 + 3 * (trio.current_time() - began)
-                if protocol == STATELESS and not _offers(client.sent[1], protocol):
+                if protocol == STATELESS and not _offers(client, protocol):
                     self.unchecked.append(f"protocol {protocol}: the server does not offer it")
                 elif (self.transport, client.protocol) not in self.settings:
-                    if not self.settings:
-                        await self._warm_up(trial, client)
+                    await self._warm_up(run, client)
                     self.settings.append((self.transport, client.protocol))
-                await client.leave()
-                if isinstance(client, StdioClient):  # so that it may remove a lock file
-                    await trial.until(lambda: client.process.child.returncode is not None, 1)
+                await self._part_gently(run, client)
         except Violation:
-            self.unchecked.append(f"protocol {protocol}: {'; '.join(trial.evidence)}")
+            assert run is not None
+            if not self.settings and redirects < _MAX_REDIRECTS and self._relocate(run.clients[0]):
+                await self._try_out(protocol, redirects + 1)
+                return
+            evidence = trial.evidence
+            if run.process is not None and run.process.has_ended:
+                evidence = run.process.describe_exit()
+                if run.process.has_crashed:
+                    self._crashes_on.append(protocol)
+                    evidence = trial.evidence if self.settings else evidence
+            self.unchecked.append(f"protocol {protocol}: {'; '.join(evidence)}")
+            # A greeting that it does not know may have harmed it.
+            if run.is_stdio or not (self.settings and await self._is_served()):
+                await self.restart()
 
-    async def _warm_up(self, trial: Trial, client: RawClient) -> None:
-        listing = await client.request("tools/list", {})
-        await trial.until(lambda: listing.is_over or client.trouble, _FIRST_TIMEOUT)
-        names = []
-        with suppress(AttributeError, KeyError, TypeError):
-            for tool in listing.response.outcome["tools"]:  # type: ignore[union-attr,index]
-                names.append(str(tool["name"]))
-                with suppress(ValueError):
-                    self._param_headers[names[-1]] = mcp_headers.param_headers(tool["inputSchema"])
-        for call in self._calls:
-            sent = await _measure(trial, client, call)
-            outcome = sent.response.outcome if sent.response else None
-            if call.duration is None or (isinstance(outcome, dict) and not outcome.get("isError")):
-                continue
-            problem = _text_of(outcome) if isinstance(outcome, dict) else sent.fate
-            known = f"\n  its tools: {excerpt(', '.join(names), 1000)}" * (call.name not in names)
-            raise CannotFuzzError(
-                f"--call {call.name} fails before any fault: {excerpt(problem, 500)}{known}"
-            )
+    async def _part_gently(self, run: ServerTrial, client: RawClient) -> None:
+        await client.leave()
+        if isinstance(client, StdioClient):  # so that it may remove a lock file
+            await run.trial.until(lambda: client.process.has_ended, 1)
+            await self.restart()
+
+    def _relocate(self, client: RawClient) -> bool:
+        """Follow a redirect, or turn to the older transport, if the failed greeting suggests it."""
+        if not isinstance(client, HttpClient) or self.address is None or client.greeting is None:
+            return False
+        exchange = client.streams[0] if client.streams else client.exchanges[client.greeting]
+        if exchange.status in _REDIRECTS and exchange.location:
+            if (address := self.address.resolve(exchange.location)) is None:
+                raise CannotFuzzError(
+                    f"the server redirects to {excerpt(exchange.location.partition('?')[0])};"
+                    " if that is what you mean to fuzz, give its URL"
+                )
+            self.address = address
+            return True
+        if self.transport == "http" and exchange.status in _MAYBE_SSE and not client.is_stateless:
+            self.unchecked.append(f"Streamable HTTP: the greeting got HTTP {exchange.status}")
+            self.transport = "sse"
+            return True
+        if self.transport == "sse":  # it may yet be a server of the stateless era alone
+            self.transport = "http"
+        return False
+
+    async def _warm_up(self, run: ServerTrial, client: RawClient) -> None:
+        if not self.settings:
+            self._tools |= await warm_up.list_tools(run, client)
+            for call in self._calls:
+                if problem := await warm_up.measure(run, client, call, list(self._tools)):
+                    self._failing_calls[call] = problem
+            self._has_children = bool(run.view and processes.youngest_children(run.view))
+            if isinstance(client, HttpClient):
+                self._can_resume = any(each.last_event_id for each in client.exchanges.values())
+        if client.is_stateless:
+            self._task_calls += [c for c in self._calls if await warm_up.makes_task(run, client, c)]
+        if self.transport == "sse":
+            self.unchecked[:] = [
+                line for line in self.unchecked if not line.startswith("Streamable")
+            ]
+
+    def has_setting(self, transport: str, protocol: str) -> bool:
+        is_fatal = transport == self.transport and protocol in self._crashes_on
+        return is_fatal or super().has_setting(transport, protocol)
 
     def opening(self, seed: int) -> list[Scenario]:
-        """Every way to end a connection, with a stream open and a call running."""
-        if self._address is None:
-            return []  # each would cost a start, and the few that there are come soon anyway
-        shuffler, scenarios = random.Random(seed), []
-        busy = [Step("listen"), Step("call", slowest(self._calls))]
-        for setting in self.settings:
-            endings = [Step(name) for name, a in ACTIONS.items() if a.ends and a.applies(*setting)]
-            shuffler.shuffle(endings)
-            for i in range(0, len(endings), _ENDINGS_IN_A_SCENARIO):
-                steps = [
-                    step for end in endings[i : i + _ENDINGS_IN_A_SCENARIO] for step in (*busy, end)
-                ]
-                scenarios.append(Scenario(*setting, steps))
-        shuffler.shuffle(scenarios)
-        return scenarios
+        crashing = [Scenario(self.transport, protocol, []) for protocol in self._crashes_on]
+        smoke = smoke_scenarios(self.actions, self.settings, self._calls, seed)
+        return smoke[:1] + crashing + smoke[1:]
+
+    async def multiply(self, jobs: int) -> list[Harness]:
+        if jobs == 1:
+            return [self]
+        launcher = self._launcher
+        self.why_one_job = launcher.obstacle_to_overlap() if launcher else "there is no command"
+        if launcher is None or self.why_one_job:
+            return [self]
+        copies = [copy.copy(self) for _ in range(jobs - 1)]
+        for each in copies:
+            each._instance, each._idle, each._previous = None, {}, None
+        # A server may hold a lock, or stop its rival. Two must be seen to work side by side.
+        is_fit = bool(self._idle) or await self._is_served()
+        launcher.overlaps = True
+        with suppress(CannotFuzzError):
+            if is_fit and await copies[0]._is_served() and await self._is_served():
+                launcher.start_ahead()
+                return [self, *copies]
+        launcher.overlaps, self.why_one_job = False, "a second copy did not work beside the first"
+        await copies[0].restart()
+        await self.restart()
+        return [self]
+
+    async def _is_served(self) -> bool:
+        """Connect once, and leave the server running."""
+        trial = self._plain_trial(self.settings[0][1])
+        with suppress(Violation):
+            async with self._open_run(trial) as run:
+                client = await run.connect()
+                run.expect_answer(client, await client.probe())
+                await trial.settle()
+                if not run.is_stdio:
+                    await run.leave(client)
+                self._leave_running(run)
+        self._trouble = "; ".join(trial.evidence)
+        return trial.broken is None and not trial.stopped
+
+    # Processes.
 
     async def restart(self) -> None:
-        if (process := self._process) is not None:
-            self._process = None
-            await process.stop()
+        idle, self._idle, self._previous = self._idle, {}, None
+        for each in idle.values():
+            await each.instance.process.stop()
+        await self._discard()
 
-    async def _start_listening(self, address: Address) -> None:
-        with suppress(*BROKEN):
-            (await address.dial()).close()
-            raise CannotFuzzError(f"something listens at {public_url(address.url)} already")
-        self._process = process = await SubjectProcess.start(
-            command_target(self._command), self.nursery
-        )
-        self._view = process.view
-        self.nursery.start_soon(_discard_output, process)
-        with trio.move_on_after(_START_TIMEOUT):
-            while process.child.returncode is None:
-                with suppress(*BROKEN):
-                    return (await address.dial()).close()
-                await trio.sleep(0.02)
-        details = "".join(f"\n  {line}" for line in process.describe_exit())
-        raise CannotFuzzError(f"the server did not listen at {public_url(address.url)}{details}")
+    async def _discard(self) -> None:
+        """Stop the process of the current trial."""
+        instance, self._instance = self._instance, None
+        if instance is not None:
+            await instance.process.stop()
 
-    @asynccontextmanager
-    async def _open_steps(self, trial: Trial) -> AsyncIterator[ServerSteps]:
-        address = self._address
-        if self._process is not None and self._process.child.returncode is not None:
-            await self.restart()
-        if address and self._command and self._process is None:
-            await self._start_listening(address)
+    def _leave_running(self, run: ServerTrial) -> None:
+        if self._instance is not None:
+            client = run.present if isinstance(run.present, StdioClient) else None
+            key = run.trial.scenario.protocol if run.is_stdio else ""
+            self._idle[key], self._instance = _Idle(self._instance, run.trial, client), None
 
-        async def new_client(label: str) -> RawClient:
-            if address is None:
-                process = await SubjectProcess.start(command_target(self._command), nursery)
-                return StdioClient(trial, nursery, label, process)
-            if self.transport == "http":
-                return HttpClient(trial, nursery, label, address, self._param_headers)
+    async def _take_instance(self, run: ServerTrial, *, may_reuse: bool = True) -> _Idle | None:
+        """Give the run a process, and return how it was left if it has been used before."""
+        assert self._launcher is not None
+        trial = run.trial
+        idle = None
+        if self._instance is None or run.is_stdio:
+            await self._discard()
+            if may_reuse:
+                idle = self._idle.pop(trial.scenario.protocol if run.is_stdio else "", None)
+            if idle is None and not self._launcher.overlaps:
+                await self.restart()
+            self._instance = idle.instance if idle else await self._launcher.take()
+        process = self._instance.process
+        run.process, run.view = process, self._instance.server
+        process.on_end, trial.measure_activity = run.notice_exit, process.view.activity
+        if idle is not None and idle.trial is not trial:
+            if process.has_ended:
+                trial.continue_from(idle.trial)
+                trial.fail("stays-up", *process.exit_evidence())
+                trial.stop()
+                raise Violation
+            trial.earlier = idle.trial.scenario
+            process.begin_trial()
+        return idle
+
+    @async_block
+    async def _open_run(self, trial: Trial) -> AsyncIterator[ServerTrial]:
+        async def new_client(label: str, is_for_greeting: bool) -> RawClient:
+            if self.address is None:
+                idle = await self._take_instance(
+                    run, may_reuse=not (is_for_greeting or run.clients)
+                )
+                assert run.process is not None
+                client = StdioClient(trial, nursery, label, run.process)
+                if idle is not None and idle.client is not None:
+                    client.carry_on_from(idle.client)
+                return client
+            address = at_port(self.address, self._instance.port if self._instance else None)
+            if self.transport in ("http", "sse"):
+                kind = HttpClient if self.transport == "http" else SseClient
+                return kind(trial, nursery, label, address, self._tools)
             return SocketClient(trial, nursery, label, address)
 
-        steps = ServerSteps(
+        run = ServerTrial(
             trial, new_client, self._calls, self.teardown_limit, self._start_allowance
         )
+        run.task_calls, run.view = self._task_calls, self._given_view
+        trial.measure_activity = run.view.activity if run.view else None
+        trial.earlier = self._previous.scenario if self._previous else None
         async with open_scope() as nursery:
             try:
-                yield steps
+                if self.address is not None and self._launcher is not None:
+                    await self._take_instance(run)
+                yield run
             finally:
-                for client in steps.clients:
-                    for wire in client.wires:
+                if run.process is not None:
+                    run.process.on_end = lambda: None
+                    if trial.broken is not None:
+                        run.process.attach_stderr(trial)
+                for client in run.clients:
+                    is_kept = any(idle.client is client for idle in self._idle.values())
+                    for wire in () if is_kept else client.wires:
                         wire.drop()
 
-    async def _play(self, trial: Trial, growth: Callable[[str, Check], None]) -> None:
+    # Trials.
+
+    async def _play(self, trial: Trial, growth: Growth) -> None:
         if self._may_be_lost:
             await self._check_not_lost()
+        if trial.scenario.protocol in self._crashes_on:
+            trial.ignored = {*trial.ignored, *INVARIANTS.keys() - {"stays-up"}}
         try:
-            async with self._open_steps(trial) as steps:
-                leaks = LeakChecks.of(self._view)
-                await trial.play(steps.perform)
-                await steps.finish()
-                if self._view is not None:
-                    trial.check("stays-up", self._death())
-                    growth("descendants-reaped", leaks.processes)
-                    leaks.expect_released(growth)
-                await trial.settle()
+            async with self._open_run(trial) as run:
+                try:
+                    await self._play_steps(run, growth)
+                except Violation:
+                    if trial.broken in _SIGNS_OF_DEATH:
+                        await _look_for_a_deeper_cause(run)
+                    raise
         except Violation:
-            if trial.broken in _SIGNS_OF_DEATH and self._view is not None:
-                await self._blame_death(trial)
-            if trial.broken not in GROWTH:  # a baseline allows for those
-                await self._distrust()
+            self._may_be_lost = (
+                bool(self.settings) and not self._launcher and trial.broken not in GROWTH
+            )
             raise
-        if trial.tainted and not _SIGNS_OF_DEATH.isdisjoint(trial.ignored):
-            await self._distrust()
+        finally:
+            self._previous = trial if self._launcher is None else None
+            await self._discard()
 
-    async def _blame_death(self, trial: Trial) -> None:
-        """A death explains whatever else went wrong, but its sockets may close first."""
-        with trio.move_on_after(_DYING):
-            while not self._death() or (self._process and self._process.child.returncode is None):  # noqa: ASYNC110
-                await trio.sleep(0.01)
-        if death := self._death():
-            trial.retract()
-            trial.fail("stays-up", *death)
+    async def _play_steps(self, run: ServerTrial, growth: Growth) -> None:
+        trial, leaks = run.trial, LeakChecks(None)
 
-    async def _distrust(self) -> None:
-        self._may_be_lost = bool(self.settings) and not self._command
-        await self.restart()
+        def take_baseline() -> None:
+            nonlocal leaks
+            leaks = LeakChecks.of(run.process.view if run.process else run.view)
+            if leaks.baseline is not None:
+                trial.recording.act("before = server.usage()")
+
+        if run.is_stdio:
+            run.on_connected = take_baseline
+        else:
+            take_baseline()
+        await trial.play(lambda step: perform(run, step), run.state)
+        if run.may_exit:
+            return
+        if run.is_stdio and not run.clients:
+            await run.connect()
+        await tasks.end_tasks(run)
+        await run.wind_down()
+        if not run.is_stdio:
+            await run.dismiss_clients()
+        run.check_still_up()
+        is_up = not run.is_stdio or (run.present is not None and run.present.sound)
+        if is_up and leaks.baseline is not None and not run.may_hold_a_session:
+            await _check_for_leaks(trial, leaks, growth)
+        await trial.settle()
+        is_wanted = not run.is_stdio or trial.may_leave_running or growth.needs_second_round
+        is_crowded = run.process and run.process.view.usage().processes > _MAX_PROCESSES
+        if is_up and is_wanted and (growth.needs_second_round or not is_crowded):
+            self._leave_running(run)
+        elif run.is_stdio:
+            await run.dismiss_clients()
 
     async def _check_not_lost(self) -> None:
         self._may_be_lost = False
-        trial = Trial(Scenario(*self.settings[0], []), _FIRST_TIMEOUT)
-        trial.ignored = INVARIANTS.keys() - {"keeps-answering"}
-        try:
-            async with self._open_steps(trial) as steps:
-                await (await steps.connect()).leave()
-        except Violation:
+        if not await self._is_served():
             raise SubjectLostError(
-                f"the server is lost ({'; '.join(trial.evidence)}); give its command instead,"
+                f"the server is lost ({self._trouble}); give its command instead,"
                 " so that it can be restarted"
-            ) from None
-
-    def _death(self) -> list[str]:
-        if self._view is None or is_running(self._view.pid):
-            return []
-        return (
-            self._process.describe_exit()
-            if self._process
-            else [f"process {self._view.pid} has exited"]
-        )
+            )
 
 
-def _offers(greeting: Sent, protocol: str) -> bool:
-    outcome = greeting.response.outcome if greeting.response else None
-    offered = outcome.get("supportedVersions") if isinstance(outcome, dict) else None
+async def _check_for_leaks(trial: Trial, leaks: LeakChecks, growth: Growth) -> None:
+    growth.expect_none("descendants-reaped", leaks.processes)
+    await trial.settle()
+    if not leaks.processes():  # the pipes of a process that was left are no leak of their own
+        leaks.expect_released(growth)
+
+
+async def _look_for_a_deeper_cause(run: ServerTrial) -> None:
+    """A server that has died explains any silence. So does one that serves nobody any more."""
+    trial = run.trial
+    invariant, evidence = trial.retract()
+    events, statements = len(trial.timeline), len(trial.recording.statements)
+    was_stopped, trial.stopped = trial.stopped, False
+    try:
+        with suppress(Violation):
+            if run.view is not None:  # its sockets close before its exit shows
+                await trial.until_overdue(lambda: False, _DYING)
+                run.check_still_up()
+            if not (run.is_stdio or was_stopped):
+                await run.admit_newcomer()
+    finally:
+        if trial.broken is None:  # the search for another cause is no part of this one
+            del trial.timeline[events:], trial.recording.statements[statements:]
+            trial.fail(invariant, *evidence)
+
+
+def _offers(client: RawClient, protocol: str) -> bool:
+    offered = ((client.greeting and client.greeting.result) or {}).get("supportedVersions")
     return isinstance(offered, list) and protocol in offered
-
-
-def _text_of(result: Json) -> str:
-    with suppress(KeyError, TypeError):
-        return " ".join(block["text"] for block in result["content"])
-    return str(result)
-
-
-async def _measure(trial: Trial, client: RawClient, call: ToolCall) -> Sent:
-    """Learn how long a call takes. The first may pay for imports, so a second follows."""
-    durations = []
-    for _ in range(2):
-        sent = await client.request("tools/call", {"name": call.name, "arguments": call.arguments})
-        if not await trial.until(lambda: sent.is_over or client.trouble, _SLOW_CALL):  # noqa: B023
-            # It need not be waited for, unless the server does one thing at a time.
-            probe = await client.probe()
-            await trial.until(lambda: sent.is_over or probe.is_over, _LONGEST_BLOCKING_CALL)  # noqa: B023
-        if not (sent.is_over or client.trouble):
-            await client.cancel(sent)
-            break
-        durations.append(trio.current_time() - sent.began)
-    call.duration = min(durations) if len(durations) == 2 else None
-    return sent
-
-
-async def _discard_output(process: SubjectProcess) -> None:
-    with suppress(*BROKEN):
-        while await process.child.receive_some():
-            pass

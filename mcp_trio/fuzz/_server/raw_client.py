@@ -1,7 +1,7 @@
 """A client that says exactly what it is told to, and watches everything that comes back."""
 
 import abc
-import itertools
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,13 +13,29 @@ from ..._text import excerpt
 from ..._wire import jsonrpc, methods, revisions
 from ..._wire.jsonrpc import Invalid, Json, Notification, Request, Response
 from ...testing._wires import Wire
-from .._trial import Trial
+from .._trial import Symptom, Trial
+from .calls import ToolCall
+
+TASKS = "io.modelcontextprotocol/tasks"
 
 _IDENTITY = {"name": "mcp-trio-fuzz", "version": "1"}
-_META = {
+# Roots are not offered, since an answer would change what a server may touch.
+_CAPABILITIES: Json = {"elicitation": {}, "sampling": {}}
+META: Json = {
     revisions.PROTOCOL_VERSION: revisions.STATELESS,
     revisions.CLIENT_INFO: _IDENTITY,
-    revisions.CLIENT_CAPABILITIES: {},
+    revisions.CLIENT_CAPABILITIES: _CAPABILITIES,
+}
+WITH_TASKS: Json = {revisions.CLIENT_CAPABILITIES: _CAPABILITIES | {"extensions": {TASKS: {}}}}
+#: The fuzzer never agrees to anything on the user's behalf.
+ANSWERS: dict[str, Json] = {
+    "ping": {},
+    "elicitation/create": {"action": "decline"},
+    "sampling/createMessage": {
+        "role": "assistant",
+        "content": {"type": "text", "text": "No answer."},
+        "model": "mcp-trio-fuzz",
+    },
 }
 
 Outgoing = Request | Notification | Response
@@ -32,16 +48,25 @@ class Sent:
     request: Request
     #: Seconds that it takes when all is well; None if it may never end.
     duration: float | None
+    #: Its variable in the recording.
+    name: str = ""
+    call: ToolCall | None = None
+    is_greeting: bool = False
     wire: Wire | None = None
     response: Response | None = None
+    on_response: Callable[[], object] | None = None
     #: An HTTP status that came instead of a response.
     status: int | None = None
-    #: Whether the server made use of a right not to answer here, such as a rate limit.
+    #: Whether the server need not answer, as under a rate limit or once we have hung up.
     excused: bool = False
     heard_of: bool = False
     cancelled: bool = False
+    #: Whether its timing is the point of a step, so that a script must not wait for its answer.
+    is_racing: bool = False
+    #: Whether the server could leave it unanswered, so that what follows a cancellation is judged.
+    may_stay_silent: bool = True
     #: From when the server must have known of the cancellation.
-    silent_from: float | None = None
+    silent_from: float = math.inf
     began: float = attrs.Factory(trio.current_time)
 
     @property
@@ -49,15 +74,31 @@ class Sent:
         return self.response is not None or self.status is not None or self.excused
 
     @property
+    def result(self) -> Json | None:
+        outcome = self.response.outcome if self.response else None
+        return outcome if isinstance(outcome, dict) else None
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.result is not None and not self.result.get("isError")
+
+    @property
     def fate(self) -> str:
         if self.response is None:
             return f"HTTP {self.status}" if self.status else "no answer"
-        outcome = self.response.outcome
-        return "a result" if isinstance(outcome, dict) else f"an error: {outcome}"
+        if self.result is None:
+            return f"an error: {self.response.outcome}"
+        return "a result" if self.has_succeeded else f"a failure: {_text_of(self.result)}"
 
     def __str__(self) -> str:
         name = self.request.params.get("name")
         return f"{self.request.method}{f' {name}' if name else ''} (id {self.request.id})"
+
+
+def _text_of(result: Json) -> str:
+    with suppress(KeyError, TypeError):
+        return " ".join(block["text"] for block in result["content"])
+    return str(result)
 
 
 class RawClient(abc.ABC):
@@ -68,8 +109,13 @@ class RawClient(abc.ABC):
 
     def __init__(self, trial: Trial, nursery: trio.Nursery, label: str) -> None:
         self.trial = trial
+        #: Its variable in the recording.
+        self.name = trial.recording.new_name("client")
+        self.is_recorded = False
         self.protocol = trial.scenario.protocol
         self.sent: dict[object, Sent] = {}
+        self.next_id = 1
+        self.greeting: Sent | None = None
         self.wires: list[Wire] = []
         #: Whether we have done nothing so far that lets the server off answering.
         self.sound = True
@@ -77,9 +123,12 @@ class RawClient(abc.ABC):
         self.left = False
         #: What went wrong on the way to the server, if anything.
         self.trouble: str | None = None
+        #: How many questions the server has asked, and those that we are making it wait for.
+        self.asked = 0
+        self.questions: list[Request] = []
+        self.holds_questions = False
         self._nursery = nursery
         self._label = label
-        self._ids = itertools.count(1)
 
     @property
     def is_stateless(self) -> bool:
@@ -96,57 +145,114 @@ class RawClient(abc.ABC):
     async def leave(self) -> None:
         """End it as a good client would."""
 
-    async def abort(self, sent: Sent) -> None:
-        await self.transmit(Notification(methods.CANCELLED, {"requestId": sent.request.id}))
-
-    async def cancel(self, sent: Sent) -> None:
-        sent.cancelled = True
-        self.note("client", f"cancels {sent}")
-        await self.abort(sent)
-
-    def running(self) -> list[Sent]:
-        """Return what may be cancelled, which the handshake may not."""
-        return [
-            s for s in self.sent.values() if not (s.is_over or s.cancelled) and s.request.id != 1
-        ]
+    async def until_delivered(self) -> bool:
+        """Wait until nothing that we send from now on can overtake the last notification."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        return True
 
     def note(self, side: str, text: str) -> None:
         self.trial.note(side, f"{self._label}{text}")
 
-    def end(self, how: Callable[[Wire], None], text: str) -> None:
-        self.note("client", text)
-        self.sound, self.left = False, True
-        for wire in self.wires:
-            how(wire)
+    def record(self, call: str) -> None:
+        """Add a call of one of this client's methods to the recording."""
+        self.trial.recording.act(f"{self.name}.{call}")
+
+    # Sending.
 
     def build(self, method: str, params: Json) -> Request:
-        request_id = next(self._ids)
+        request_id, self.next_id = self.next_id, self.next_id + 1
         meta: Json = {"progressToken": request_id} if method == "tools/call" else {}
-        meta = _META | meta if self.is_stateless else meta
+        meta = META | meta | params.get("_meta", {}) if self.is_stateless else meta
         return Request(request_id, method, {**params, "_meta": meta} if meta else params)
 
-    async def request(self, method: str, params: Json, duration: float | None = 0) -> Sent:
-        sent = Sent(self.build(method, params), duration)
+    def _recorded_arguments(self, method: str, params: Json) -> str:
+        return f"{method!r}, {params!r}" if params else repr(method)
+
+    def _register(self, method: str, params: Json, duration: float | None) -> Sent:
+        recording = self.trial.recording
+        sent = Sent(self.build(method, params), duration, recording.new_name("request"))
         self.sent[sent.request.id] = sent
+        recording.act(
+            f"{sent.name} = {self.name}.request({self._recorded_arguments(method, params)})"
+        )
+        return sent
+
+    async def request(self, method: str, params: Json, duration: float | None = 0) -> Sent:
+        sent = self._register(method, params, duration)
         self.note("client", f"sends {sent}")
         await self.transmit(sent.request, sent)
+        return sent
+
+    async def call(self, call: ToolCall) -> Sent:
+        sent = await self.request("tools/call", call.params, call.duration)
+        sent.call = call
         return sent
 
     async def probe(self) -> Sent:
         return await self.request("server/discover" if self.is_stateless else "ping", {})
 
-    async def greet(self, *, malformed: bool = False) -> Sent:
+    def _greeting(self, *, malformed: bool = False) -> tuple[str, Json]:
         if self.is_stateless:
-            sent = Sent(self.build("server/discover", {}), 0)
-            if malformed:
-                sent.request.params["_meta"] = _META | {revisions.PROTOCOL_VERSION: "1999-01-01"}
-        else:
-            params = {"protocolVersion": self.protocol, "capabilities": {}, "clientInfo": _IDENTITY}
-            sent = Sent(self.build("initialize", {} if malformed else params), 0)
-        self.sent[sent.request.id] = sent
+            wrong = {"_meta": {revisions.PROTOCOL_VERSION: "1999-01-01"}}
+            return "server/discover", wrong if malformed else {}
+        params = {
+            "protocolVersion": self.protocol,
+            "capabilities": _CAPABILITIES,
+            "clientInfo": _IDENTITY,
+        }
+        return "initialize", {} if malformed else params
+
+    async def greet(self, *, malformed: bool = False) -> Sent:
+        self.greeting = sent = self._register(*self._greeting(malformed=malformed), 0)
+        sent.is_greeting = True
         self.note("client", f"sends {'a bad ' * malformed}{sent}")
         await self.transmit(sent.request, sent)
         return sent
+
+    async def notify(self, method: str, params: Json) -> None:
+        self.record(f"notify({self._recorded_arguments(method, params)})")
+        await self.transmit(Notification(method, params))
+
+    async def cancel(self, sent: Sent) -> None:
+        sent.cancelled = True
+        self.note("client", f"cancels {sent}")
+        await self.send_cancellation(sent)
+
+    async def send_cancellation(self, sent: Sent) -> None:
+        self.record(f"cancel({sent.name})")
+        await self._abort(sent)
+
+    async def _abort(self, sent: Sent) -> None:
+        await self.transmit(Notification(methods.CANCELLED, {"requestId": sent.request.id}))
+
+    async def answer_questions(self) -> None:
+        self.record("answer_questions()")
+        questions, self.questions, self.holds_questions = self.questions, [], False
+        for question in questions:
+            await self._answer(question)
+
+    async def _answer(self, question: Request) -> None:
+        if question.method != "ping":
+            self.note("client", f"answers {question.method}")
+        refusal = RemoteError(jsonrpc.METHOD_NOT_FOUND, "not offered")
+        await self.transmit(Response(question.id, ANSWERS.get(question.method, refusal)))
+
+    def end(self, how: Callable[[Wire], None], text: str, recorded: str) -> None:
+        self.note("client", text)
+        self.record(recorded)
+        self.sound, self.left = False, True
+        for wire in self.wires:
+            how(wire)
+
+    def running(self) -> list[Sent]:
+        """Return what may be cancelled, which the greeting may not."""
+        return [s for s in self.sent.values() if not (s.is_over or s.cancelled or s.is_greeting)]
+
+    def forget_what_is_over(self) -> None:
+        self.sent = {key: s for key, s in self.sent.items() if not (s.is_over or s.cancelled)}
+        self.wires = [wire for wire in self.wires if not wire.closed]
+
+    # Receiving.
 
     def take(self, frame: bytes) -> None:
         parsed: jsonrpc.Message | list[jsonrpc.Message] = Invalid("it is nested too deeply")
@@ -161,31 +267,56 @@ class RawClient(abc.ABC):
                 self._take_response(message)
             elif isinstance(message, Notification):
                 self._take_notification(message)
-            elif isinstance(message, Request) and self.is_stateless:
-                self.trial.fail(
-                    "clean-wire",
-                    f"{self.protocol} has no requests from a server, yet it sent {message.method}",
-                )
-            elif isinstance(message, Request) and not self.left:
-                refusal = RemoteError(jsonrpc.METHOD_NOT_FOUND, "not offered")
-                answer = Response(message.id, {} if message.method == "ping" else refusal)
-                self._nursery.start_soon(self.transmit, answer)
+            elif isinstance(message, Request):
+                self._take_request(message)
+
+    def _take_request(self, request: Request) -> None:
+        if self.is_stateless:
+            text = f"{self.protocol} has no requests from a server, yet it sent {request.method}"
+            self.trial.fail("clean-wire", Symptom(text, cause="request"))
+            return
+        if request.method != "ping":
+            self.asked += 1
+            self.note("server", f"asks {request.method}")
+        if request.method != "ping" and self.holds_questions:
+            self.questions.append(request)
+            self.trial.recording.wait(f"wait_until(lambda: {self.name}.questions)")
+        elif not self.left:
+            self._nursery.start_soon(self._answer, request)
 
     def _take_response(self, response: Response) -> None:
         if response.id is None:
-            return self.note("server", f"reports an error: {response.outcome}")
+            self.note("server", f"reports an error: {response.outcome}")
+            return
         if (sent := self.sent.get(response.id)) is None:
             # An error may answer a frame that we cut, or a stray reply of ours.
-            stray = isinstance(response.outcome, dict)
-            return self.trial.check(
-                "one-outcome", [f"a result for id {response.id!r}, never used"] * stray
+            was_ours = isinstance(response.id, int) and 0 < response.id < self.next_id
+            stray = isinstance(response.outcome, dict) and not was_ours
+            symptom = Symptom(f"a result for id {response.id!r}, never used", cause="unknown-id")
+            self.trial.check("one-outcome", [symptom] * stray)
+            return
+        is_second, sent.response = sent.response is not None, response
+        how = "" if sent.has_succeeded else f" with {excerpt(sent.fate, 70)}"
+        if not (is_second or sent.cancelled or sent.is_racing):
+            self.trial.recording.wait(f"{sent.name}.wait()")
+        self.note("server", f"answers {sent}{how}")
+        symptom = Symptom(f"a second response to {sent}", cause="second-response")
+        self.trial.check("one-outcome", [symptom] * is_second)
+        if sent.call is not None and sent.has_succeeded and not sent.cancelled:
+            sent.call.fastest = min(sent.call.fastest, trio.current_time() - sent.began)
+        if sent.cancelled and sent.may_stay_silent and not sent.has_succeeded:
+            self._judge_failure_after_cancel(sent)
+        self._judge_silence(sent, "a response", "late-reply")
+        if sent.on_response is not None:
+            sent.on_response()
+
+    def _judge_failure_after_cancel(self, sent: Sent) -> None:
+        """A call that succeeds when it is left alone can have failed only because of the notice."""
+        if sent.call is not None and not sent.call.asks:
+            text = f"{sent} was cancelled, and then got {sent.fate}"
+            self.trial.fail(
+                "silent-after-cancel", Symptom(text, "error-reply", sent.name, is_final=True)
             )
-        outcome = response.outcome
-        failed = "" if isinstance(outcome, dict) else f" with an error: {excerpt(str(outcome), 60)}"
-        self.note("server", f"answers {sent}{failed}")
-        self.trial.check("one-outcome", [f"a second response to {sent}"] * bool(sent.response))
-        sent.response = response
-        return self._judge_silence(sent, "a response")
 
     def _take_notification(self, notification: Notification) -> None:
         params = notification.params
@@ -204,11 +335,9 @@ class RawClient(abc.ABC):
             early = notification.method != methods.ACKNOWLEDGED
             self.trial.check("acknowledged-first", [f"{notification.method} came first"] * early)
         sent.heard_of = True
-        self._judge_silence(sent, notification.method)
+        self._judge_silence(sent, notification.method, "late-notification")
 
-    def _judge_silence(self, sent: Sent, what: str) -> None:
-        if sent.silent_from is not None and trio.current_time() > sent.silent_from:
-            self.trial.fail(
-                "silent-after-cancel",
-                f"{what} came for {sent}, after the server had read its cancellation",
-            )
+    def _judge_silence(self, sent: Sent, what: str, cause: str) -> None:
+        if trio.current_time() > sent.silent_from:
+            text = f"{what} came for {sent}, after the server had read its cancellation"
+            self.trial.fail("silent-after-cancel", Symptom(text, cause, sent.name))

@@ -1,6 +1,7 @@
 """The raw client on a child's pipes, a socket or a WebSocket."""
 
-from urllib.parse import urlsplit
+from contextlib import suppress
+from urllib.parse import urljoin, urlsplit
 
 import attrs
 import trio
@@ -35,6 +36,18 @@ class Address:
     @property
     def authority(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    def resolve(self, reference: str) -> "Address | None":
+        """Follow a reference that the server gave, unless it leads to another server."""
+        with suppress(ValueError):
+            here, there = urlsplit(self.url), urlsplit(urljoin(self.url, reference))
+            is_usable = all(" " < character < "\x7f" for character in reference)
+            if is_usable and (there.scheme, there.netloc) in [
+                (here.scheme, here.netloc),
+                (here.scheme, self.authority),
+            ]:
+                return attrs.evolve(self, url=there._replace(netloc=here.netloc).geturl())
+        return None
 
     async def dial(self) -> Connection:
         """Raises `trio.BrokenResourceError`."""
@@ -104,12 +117,14 @@ class SocketClient(DuplexClient):
             address.authority, address.path, extra_headers=extra, subprotocols=["mcp"]
         )
         self._adopt(wire, WebSocketFrames(wire, request))
-        await self.trial.until(lambda: self._framing.is_ready or self.trouble, _DIAL_TIMEOUT)
+        await self.trial.until_overdue(
+            lambda: self._framing.is_ready or self.trouble, _DIAL_TIMEOUT
+        )
 
     async def leave(self) -> None:
         for wire in self.wires:
             wire.write(self._framing.goodbye())
-        self.end(Wire.close, "closes")
+        self.end(Wire.close, "closes", "leave()")
 
 
 class StdioClient(DuplexClient):
@@ -120,12 +135,29 @@ class StdioClient(DuplexClient):
     ) -> None:
         super().__init__(trial, nursery, label)
         self.process = process
+        self._framing = Lines()
 
     async def open(self) -> None:
         child = self.process.child
         self.note("server", f"runs as process {child.pid}")
         ends = Ends(child.close_stdin, child.close_stdin, child.close_stdin)
-        self._adopt(Wire(child, ends, self._nursery), Lines())
+        self._adopt(Wire(child, ends, self._nursery), self._framing)
+
+    def carry_on_from(self, earlier: "StdioClient") -> None:
+        """Take over the connection that an earlier trial has left open. Call it before `open`."""
+        self._framing, self.next_id, self.greeting = (
+            earlier._framing,
+            earlier.next_id,
+            earlier.greeting,
+        )
+        if earlier.trial is self.trial:  # in a second round, the recording goes on as well
+            self.name, self.is_recorded = earlier.name, True
+
+    def record_handshake(self) -> None:
+        """A script starts a new process, so it needs the handshake that this trial is spared."""
+        self.record(f"request({self._recorded_arguments(*self._greeting())}).wait()")
+        if not self.is_stateless:
+            self.record("notify('notifications/initialized')")
 
     async def leave(self) -> None:
-        self.end(Wire.half_close, "closes stdin")
+        self.end(Wire.half_close, "closes stdin", "leave()")

@@ -6,177 +6,336 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 import attrs
 import trio
 
-from ..._wire.jsonrpc import Json, Notification
-from .._trial import Trial
+from .._outside import ProcessView, SubjectProcess, is_running
+from .._trial import Evidence, Symptom, Trial
+from .calls import QUICK, ToolCall, quickest
 from .raw_client import RawClient, Sent
 from .raw_duplex import StdioClient
 from .raw_http import HttpClient
 
-#: Seconds within which a call is too quick to be met running.
-QUICK = 0.05
-
 _HEAD_START = 0.03  # for a slow call to reach its handler
+_AFTERMATH = 0.05  # for the end of an abandoned call to do its harm
+#: A call that takes longer than this is not waited for by a server that is told to exit.
+_LONGEST_CALL_OWED_AT_EXIT = 2
+_LONGEST_PLAIN_CALL = 3 * QUICK
 
 
-@attrs.define
-class ToolCall:
-    """A tool call that the user allows the fuzzer to make."""
-
-    name: str
-    arguments: Json
-    #: What it took in a first run; None if that was too long to wait for.
-    duration: float | None = None
-
-
-def slowest(calls: Sequence[ToolCall]) -> int:
-    """Return its position."""
-    durations = [math.inf if call.duration is None else call.duration for call in calls]
-    return durations.index(max(durations)) if calls else 0
-
-
+@attrs.define(eq=False)
 class ServerTrial:
     """The clients of one trial of a server, and the answers that they are owed."""
 
-    def __init__(
-        self,
-        trial: Trial,
-        new_client: Callable[[str], Awaitable[RawClient]],
-        calls: Sequence[ToolCall],
-        teardown_limit: float,
-        start_allowance: float = 0,
-    ) -> None:
-        self.clients: list[RawClient] = []
-        self._trial = trial
-        self._new_client = new_client
-        self._calls = calls
-        self._limit = teardown_limit
-        self._start_allowance = start_allowance
-        self._is_stdio = trial.scenario.transport == "stdio"
-        #: The client that steps act on, and another that `switch` brings forward.
-        self._current: RawClient | None = None
-        self._other: RawClient | None = None
-        #: Until when a reply to something cancelled might still come.
-        self._quiet_until = 0.0
+    trial: Trial
+    #: Returns a new client, given its label. On stdio it may have shaken hands in an earlier
+    #: trial, unless the second argument asks for one that has not.
+    new_client: Callable[[str, bool], Awaitable[RawClient]]
+    calls: Sequence[ToolCall]
+    teardown_limit: float
+    #: Seconds that a process may take to start, on stdio.
+    start_allowance: float = 0
+    #: The server's process if we started it, and the one that serves if we can see it.
+    process: SubjectProcess | None = None
+    view: ProcessView | None = None
+    #: The calls that the server runs as tasks.
+    task_calls: Sequence[ToolCall] = ()
+    on_connected: Callable[[], object] = lambda: None
 
-    async def connect(self) -> RawClient:
-        client = await self._open()
-        await self._await_greeting(client, greeting := await client.greet())
-        outcome = greeting.response.outcome if greeting.response else None
-        if not isinstance(outcome, dict):
-            client.sound = False
-            if client.trouble and isinstance(client, StdioClient):
-                await self._trial.until(lambda: self._has_died(client), self._trial.timeout)
-            if not self._has_died(client) and not (greeting.excused and len(self.clients) > 1):
-                why = f": {client.trouble}" if client.trouble else ""
-                self._trial.fail("keeps-answering", f"{greeting} got {greeting.fate}{why}")
-            await self._trial.settle()
-        elif not client.is_stateless:
-            client.protocol = str(outcome.get("protocolVersion", client.protocol))
-            await client.transmit(Notification("notifications/initialized", {}))
-            if isinstance(client, HttpClient) and (notice := client.last_notice):
-                await self._trial.until(lambda: notice.ended, self._trial.timeout)
-        return client
+    clients: list[RawClient] = attrs.Factory(list)
+    #: The client that steps act on, and another that `switch` brings forward.
+    current: RawClient | None = None
+    other: RawClient | None = None
+    #: Whether we have given a network server a reason to exit, after which no step follows.
+    may_exit: bool = False
+    #: The ids of the tasks that the server has announced, each with its final status once known.
+    tasks: dict[str, str | None] = attrs.Factory(dict)
+    #: Until when a reply to something cancelled might still come.
+    quiet_until: float = 0
+    _arrivals: int = 0
 
-    async def finish(self) -> None:
-        """Whoever behaved is still served, and so is a newcomer. Then everybody leaves."""
-        trial = self._trial
-        if any(not client.left for client in self.clients):
-            await self._wait_out_cancelled_calls()
-        for client in self.clients:
-            if client.sound:
-                self._expect_answer(client, await client.probe())
-        await trial.settle()
-        for client in self.clients:
-            if not client.left:
-                # Leaving in the middle of a call is a step of its own, and may take long.
-                for sent in client.running() if self._is_stdio else ():
-                    if sent.request.method == "tools/call":
-                        await client.cancel(sent)
-                await self._leave(client)
-            elif isinstance(client, HttpClient) and client.session and not client.deletion:
-                await client.leave()  # a session may rightly outlive its connections
-        if not (self._is_stdio and self.clients):
-            await self._leave(await self.connect())
-        for client in self.clients if not self._is_stdio else ():
-            for wire in client.wires:
-                wire.close()
-        await trial.settle()
+    @property
+    def is_stdio(self) -> bool:
+        return self.trial.scenario.transport == "stdio"
 
-    async def _wait_out_cancelled_calls(self) -> None:
-        await self._trial.until(lambda: False, self._quiet_until - trio.current_time())
+    @property
+    def present(self) -> RawClient | None:
+        return self.current if self.current and not self.current.left else None
 
-    async def _open(self) -> RawClient:
-        if self._current is not None and not self._current.left:
-            await self._leave(self._current)
-        if self._is_stdio:
-            await self._trial.settle()
-            for earlier in self.clients:  # a server may hold a lock, so never two at once
-                assert isinstance(earlier, StdioClient)
-                await earlier.process.stop()
-        label = "" if self._is_stdio else f"[{len(self.clients) + 1}] "
-        self._current = client = await self._new_client(label)
+    def state(self) -> str:
+        """Name the stage of its life that the current connection is in."""
+        if (client := self.present) is None:
+            return "no connection"
+        open_calls = [s for s in client.sent.values() if s.call and not s.is_over]
+        streams = [s for s in client.running() if s.request.method == "subscriptions/listen"]
+        has_get = isinstance(client, HttpClient) and not client.is_ordered and client.streams
+        states = {
+            "client has failed": not client.sound,
+            "question open": client.questions,
+            "call running": any(not s.cancelled for s in open_calls),
+            "task running": None in self.tasks.values(),
+            "call cancelled": any(s.cancelled for s in client.sent.values()),
+            "stream open": streams or has_get,
+        }
+        return next((name for name, holds in states.items() if holds), "idle")
+
+    # Coming and going.
+
+    async def open(self, *, before_greeting: bool = True) -> RawClient:
+        """Have the current client leave, and bring a new one."""
+        if (client := self.present) is not None:
+            await self.leave(client)
+        if self.is_stdio:
+            await self.trial.settle()
+            self.tasks.clear()  # they may end with the process
+        self._arrivals += 1
+        label = "" if self.is_stdio else f"[{self._arrivals}] "
+        self.current = client = await self.new_client(label, before_greeting)
         self.clients.append(client)
+        if not client.is_recorded:
+            self.trial.recording.act(f"{client.name} = Client()")
         await client.open()
         return client
 
-    async def _await_greeting(self, client: RawClient, greeting: Sent) -> None:
-        seconds = self._trial.timeout + self._start_allowance + self._backlog()
-        await self._trial.until(lambda: greeting.is_over or client.trouble, seconds)
+    async def connect(self) -> RawClient:
+        client = await self.open(before_greeting=False)
+        if isinstance(client, StdioClient) and client.greeting is not None:
+            if not client.is_recorded:
+                client.record_handshake()
+        elif not await self.shake_hands(client):
+            await self._refused(client)
+        self.on_connected()
+        return client
 
-    async def _leave(self, client: RawClient) -> None:
+    async def shake_hands(self, client: RawClient) -> bool:
+        """Return whether the server has accepted the client."""
+        greeting = await client.greet()
+        await self.await_greeting(client, greeting)
+        if greeting.result is not None and not client.is_stateless:
+            client.protocol = str(greeting.result.get("protocolVersion", client.protocol))
+            await client.notify("notifications/initialized", {})
+            await client.until_delivered()
+        return greeting.result is not None
+
+    async def _refused(self, client: RawClient) -> None:
+        assert client.greeting is not None
+        if client.trouble and self.is_stdio:  # its exit, if one follows, is the better evidence
+            await self.trial.until_overdue(lambda: False, self.trial.timeout)
+        client.sound = False
+        if not (client.greeting.excused and (self.trial.earlier or self._arrivals > 1)):
+            invariant = "keeps-answering" if self.is_stdio else "serves-newcomers"
+            self.trial.fail(invariant, _unanswered(client, client.greeting))
+            if not self.is_stdio:
+                self.trial.stop()
+        await self.trial.settle()
+
+    async def await_greeting(self, client: RawClient, greeting: Sent) -> None:
+        seconds = self.trial.timeout + self.start_allowance + self.backlog()
+        await self.trial.until_overdue(lambda: greeting.is_over or client.trouble, seconds)
+
+    async def leave(self, client: RawClient) -> None:
         for wire in client.wires:
             wire.resume_reading()
-        if isinstance(client, StdioClient) and client.sound:
-            self._trial.check("stays-up", client.process.describe_exit() * self._has_died(client))
+        was_sound = client.sound
+        owed = [sent for sent in client.running() if was_sound and _is_owed_at_exit(sent)]
         await client.leave()
-        self._expect_exit(client)
+        self.expect_exit(client, is_orderly=was_sound, owed=owed)
 
-    def _backlog(self) -> float:
+    async def admit_newcomer(self) -> None:
+        """A new client must get through the handshake, and get an answer to a request."""
+        trial, self.current = self.trial, None
+        client = await self.connect()
+        if client.sound:
+            sent = await self.plain_request(client)
+            await trial.until_overdue(
+                lambda: sent.is_over or client.trouble, trial.timeout + self.backlog()
+            )
+            is_served = sent.response is not None or sent.excused
+            trial.check("serves-newcomers", [] if is_served else [_unanswered(client, sent)])
+            if not is_served:
+                trial.stop()
+        await trial.settle()
+        await self.leave(client)
+
+    async def plain_request(self, client: RawClient) -> Sent:
+        """Send the quickest request that is known to succeed, and that does some real work."""
+        call = self.calls[quickest(self.calls)] if self.calls else None
+        if call is None or call.fastest > _LONGEST_PLAIN_CALL:
+            return await client.request("tools/list", {})
+        return await client.call(call)
+
+    def forget_what_is_over(self) -> None:
+        """Keep the books short in a step that makes thousands of requests."""
+        for client in self.clients:
+            client.forget_what_is_over()
+        self.clients = [
+            client
+            for client in self.clients
+            if not client.left
+            or (isinstance(client, HttpClient) and client.session and not client.deletion)
+        ]
+
+    # The end of a scenario.
+
+    async def wind_down(self) -> None:
+        """Let all work end, so that its harm is this scenario's. Sound clients are probed."""
+        for client in self.clients:
+            if client.holds_questions and not client.left:
+                await client.answer_questions()
+                for sent in client.running():
+                    self.expect_answer(client, sent)
+            # Leaving in the middle of a call is a step of its own, and may take long.
+            for sent in client.running() if self.is_stdio and not client.left else ():
+                if sent.duration is None and (sent.call or self.trial.may_leave_running):
+                    sent.may_stay_silent = False
+                    await client.cancel(sent)
+        await self.trial.settle_all()
+        await self.wait_out_abandoned_calls()
+        for client in self.clients:
+            if client.sound:
+                self.expect_answer(client, await client.probe())
+        await self.trial.settle()
+
+    async def wait_out_abandoned_calls(self) -> None:
+        due = [self.quiet_until]
+        for client in self.clients:
+            if not (self.is_stdio and client.left):
+                due += [
+                    sent.began + 1.2 * sent.duration + _AFTERMATH
+                    for sent in client.sent.values()
+                    if sent.call and sent.duration is not None and not sent.has_succeeded
+                ]
+        if (seconds := max(due) - trio.current_time()) > 0:
+            await self.trial.pass_time(seconds)
+
+    async def dismiss_clients(self) -> None:
+        """Everybody leaves. On a network, a newcomer must then be served."""
+        for client in self.clients:
+            if not client.left:
+                await self.leave(client)
+            elif isinstance(client, HttpClient) and client.session and not client.deletion:
+                await client.leave()  # a session may rightly outlive its connections
+        if not self.is_stdio:
+            await self.admit_newcomer()
+            for client in self.clients:
+                for wire in client.wires:
+                    wire.close()
+        await self.trial.settle()
+
+    @property
+    def may_hold_a_session(self) -> bool:
+        """Whether the server may rightly keep a session that we could not delete."""
+        clients = [client for client in self.clients if isinstance(client, HttpClient)]
+        return any(client.session for client in clients) and not all(
+            client.deletion.status != 405
+            if client.deletion
+            else client.greeting and client.greeting.is_over
+            for client in clients
+        )
+
+    # What the server owes.
+
+    def backlog(self) -> float:
         """Seconds of work that a server has before it, if it does one thing at a time."""
         sent = (each for client in self.clients for each in client.sent.values())
-        return 1.5 * sum(each.duration or 0 for each in sent if not each.is_over)
+        return 1.5 * sum(each.duration or 0 for each in sent if each.response is None)
 
-    def _has_died(self, client: RawClient) -> bool:
-        """If so, that is the violation, and not the silence that follows."""
-        if not isinstance(client, StdioClient) or client.process.child.returncode is None:
-            return False
-        self._trial.fail("stays-up", *client.process.describe_exit())
-        return True
+    def expect_answer(self, client: RawClient, sent: Sent, *, at_once: bool = True) -> None:
+        def unanswered() -> Iterator[Evidence]:
+            is_excused = sent.cancelled or sent.excused or client.questions or self.may_exit
+            if client.sound and not (is_excused or sent.response):
+                yield _unanswered(client, sent)
 
-    def _expect_exit(self, client: RawClient) -> None:
+        if at_once and sent.duration is not None and sent.duration <= QUICK:
+            self.trial.expect("keeps-answering", unanswered, self.backlog())
+            return
+        if at_once:  # the steps that follow are meant to meet it running
+            due = sent.began + _HEAD_START
+            self.trial.linger(lambda: sent.heard_of or trio.current_time() >= due, _HEAD_START)
+        if sent.duration is not None:
+            self.trial.expect_in_the_end("keeps-answering", unanswered, self.backlog())
+
+    def notice_exit(self) -> None:
+        """Judge the exit of the server's process, unless we have asked for it."""
+        self.trial.wake()
+        process, client = self.process, self.current
+        if process is None or not process.has_ended or self.may_exit:
+            return
+        if self.is_stdio and (client is None or client.left):
+            return
+        # A stdio server may give up on a client that misbehaves, but it may not crash.
+        if not self.is_stdio or (client is not None and client.sound) or process.has_crashed:
+            symptom, *rest = process.exit_evidence()
+            if self.is_stdio and client and not (client.greeting and client.greeting.is_over):
+                # It may have failed to start, for a reason that has nothing to do with us.
+                assert isinstance(symptom, Symptom)
+                symptom = attrs.evolve(symptom, is_proof=False)
+            self.trial.fail("stays-up", symptom, *rest)
+            self.trial.stop()
+
+    def check_still_up(self) -> None:
+        """Look at a process that is not our child, whose exit nobody announces."""
+        if self.view is not None and not self.may_exit:
+            is_gone = self.process is None and not is_running(self.view.pid)
+            self.trial.check("stays-up", [f"process {self.view.pid} has exited"] * is_gone)
+            if is_gone:
+                self.trial.stop()
+
+    def expect_exit(
+        self, client: RawClient, *, is_orderly: bool, owed: Sequence[Sent] = ()
+    ) -> None:
+        """Expect a stdio server to exit; ``is_orderly`` if it has no complaint to exit with."""
         if not isinstance(client, StdioClient):
             return
-        trial, child, view = self._trial, client.process.child, client.process.view
-        began = trio.current_time()
+        trial, process, began = self.trial, client.process, trio.current_time()
 
         def still_running() -> Iterator[str]:
-            if child.returncode is None:
-                waited = trio.current_time() - began
-                yield f"process {child.pid} still runs, {waited:.1f} s after its input ended"
+            if not process.has_ended:
+                pid, waited = process.child.pid, trio.current_time() - began
+                yield f"process {pid} still runs, {waited:.1f} s after its input ended"
 
-        extra_time = trial.allowance(self._limit) + self._backlog()
-        if not client.sent[1].is_over:
-            extra_time += self._start_allowance
+        def lost() -> Iterator[Evidence]:
+            is_final = any(wire.peer_left for wire in client.wires)
+            for sent in owed if process.has_ended else ():
+                if sent.response is None:
+                    text = f"{sent} was sent before the end of input, and never answered"
+                    yield Symptom(text, about=sent.name, is_final=is_final)
+
+        extra_time = trial.allowance(self.teardown_limit) + self.backlog()
+        if not (client.greeting and client.greeting.is_over):
+            extra_time += self.start_allowance
         known = "exits-at-eof" in trial.ignored
         trial.expect("exits-at-eof", still_running, trial.timeout / 2 if known else extra_time)
+        self.expect_clean_exit(process, is_orderly=is_orderly)
+        if owed:
+            trial.expect("answers-before-exit", lost)
+        self.expect_no_survivors(process)
+
+    def expect_clean_exit(self, process: SubjectProcess, *, is_orderly: bool) -> None:
+        def crashed() -> list[Evidence]:
+            # To die of SIGPIPE is how a Unix program is meant to end once nobody reads it.
+            has_failed = process.child.returncode and process.fatal_signal != "SIGPIPE"
+            is_wrong = process.has_ended and (process.has_crashed or (is_orderly and has_failed))
+            return process.exit_evidence() if is_wrong else []
+
+        self.trial.expect("clean-exit", crashed)
+
+    def expect_no_survivors(self, process: SubjectProcess) -> None:
+        trial = self.trial
         trial.expect(
             "descendants-reaped",
-            lambda: [] if child.returncode is None else (f"left: {p}" for p in view.processes()),
+            lambda: (f"left: {p}" for p in process.view.processes()) if process.has_ended else [],
             # A launcher may end at a signal, before the server that it started has read to the end.
             0 if trial.hurried or "descendants-reaped" in trial.ignored else trial.timeout,
         )
 
-    def _expect_answer(self, client: RawClient, sent: Sent) -> None:
-        def unanswered() -> Iterator[str]:
-            owed = client.sound and not (sent.cancelled or sent.excused or sent.response)
-            if owed and not self._has_died(client):
-                yield f"{sent} got {sent.fate}" + (f": {client.trouble}" if client.trouble else "")
 
-        if sent.duration is None or sent.duration > QUICK:
-            # The steps that follow are meant to meet it running.
-            due = sent.began + _HEAD_START
-            self._trial.linger(lambda: sent.heard_of or trio.current_time() >= due, _HEAD_START)
-            if sent.duration is not None:
-                self._trial.expect_in_the_end("keeps-answering", unanswered, self._backlog())
-        else:
-            self._trial.expect("keeps-answering", unanswered, self._backlog())
+def _is_owed_at_exit(sent: Sent) -> bool:
+    seconds = math.inf if sent.duration is None else sent.duration
+    return seconds <= _LONGEST_CALL_OWED_AT_EXIT and not (sent.call and sent.call.asks)
+
+
+def _unanswered(client: RawClient, sent: Sent) -> Symptom:
+    if sent.status:
+        cause = f"HTTP-{sent.status}"
+    else:
+        cause = "error" if sent.response else "connection-lost" if client.trouble else "no-answer"
+    text = f"{sent} got {sent.fate}" + (f": {client.trouble}" if client.trouble else "")
+    return Symptom(text, cause, sent.name, is_final=sent.status is not None)

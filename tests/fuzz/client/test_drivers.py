@@ -3,10 +3,12 @@
 import sys
 
 import pytest
+import trio
 
 from mcp_trio import fuzz
 from mcp_trio.testing import assert_no_leaks
 from tests.fuzz.client.helpers import PYTHON_SDK
+from tests.fuzz.server.subjects import command
 
 HELLO = {"driver": 1, "transports": ["http"], "protocols": ["2025-11-25"]}
 PROGRAM = """
@@ -51,3 +53,11 @@ async def test_a_driver_that_exits_has_its_stderr_shown():
 async def test_a_missing_python_sdk_is_named():
     hidden = "import runpy, sys; sys.modules['mcp'] = None; runpy.run_path(sys.argv[1])"
     assert "pip install 'mcp>=2'" in await refusal(sys.executable, "-c", hidden, PYTHON_SDK[-1])
+
+
+async def test_a_server_or_a_filter_is_told_at_once_that_it_is_no_driver():
+    with trio.fail_after(20):  # a silent program would have 30 s
+        assert "use `mcp-trio fuzz server`" in await refusal(*command("none"))
+        assert "is no driver" in await refusal(
+            sys.executable, "-c", "print(input(), flush=True); input()"
+        )

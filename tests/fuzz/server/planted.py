@@ -7,14 +7,20 @@ With a port it speaks HTTP, else stdio. With the bug ``none`` it is correct, as 
     thrifty  Opens things on first use, and keeps them.
     evasive  Limits the rate, and ends streams that can be resumed.
     guarded  Wants a token.
+    cache    Keeps 20 KiB for each of the last 1,100 calls.
+    child_spare  Has a child that it does not need.
+    slash    Redirects /mcp to /mcp/.
+    locked   Exits if another copy is running in this folder.
 
 Each call of a tool is appended to the file $CALLS.
 """
 
+import collections
 import itertools
 import json
 import os
 import select
+import signal
 import socket
 import sys
 import threading
@@ -28,6 +34,8 @@ SLOW = 0.2
 STREAM_HEAD = b"HTTP/1.1 200 -\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n"
 
 kept = {}
+hoard = collections.deque(maxlen=1100 if BUG == "cache" else None)
+helpers = []
 sessions = {}
 session_ids = itertools.count(1)
 database = threading.Lock()
@@ -56,8 +64,20 @@ def answer(request):
             if "CALLS" in os.environ:
                 with open(os.environ["CALLS"], "a") as calls:  # noqa: PTH123
                     print(params["name"], json.dumps(params["arguments"]), file=calls)
+            leak()
+            if BUG == "child_lost" and has_exited(helpers[0]):
+                return reply(request, error="the back end is gone")
             return reply(request, {"content": []})
     return reply(request, error="unknown")
+
+
+def leak():
+    if BUG in ("hoard", "cache"):
+        hoard.append(os.urandom(20 * 1024))
+    elif BUG == "threads":
+        start(threading.Event().wait)
+    elif BUG == "files":
+        os.open(os.devnull, os.O_RDONLY)
 
 
 def is_slow(request):
@@ -83,6 +103,10 @@ def start_worker():
     return os.posix_spawnp("sleep", ["sleep", "600"], os.environ)
 
 
+def has_exited(pid):
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+
+
 def stop_worker(pid):
     os.kill(pid, 9)
     os.waitpid(pid, 0)
@@ -95,25 +119,37 @@ class Stdio:
         self.cancelled = set()
         self.subscriptions = set()
         self.latest = None
+        self.ended = {}
 
     def send(self, message):
-        with suppress(BrokenPipeError):
+        try:
             os.write(1, json.dumps(message).encode() + b"\n")
+        except BrokenPipeError:
+            if BUG == "broken_pipe":
+                os.abort()
 
     def work(self, request, stop):
         worker = start_worker() if BUG == "worker_left" else None
         stopped = stop.wait(SLOW)
         if worker:
             stop_worker(worker)
+        if not stopped and BUG == "narrow_race":
+            self.ended[request["id"]] = time.monotonic()
         if not stopped:
             mixed_up = BUG == "shared_id" and self.latest["id"] not in self.cancelled
             self.send(answer(self.latest if mixed_up else request))
+        elif BUG == "cancel_reply":
+            self.send(reply(request, error="cancelled"))
         self.running.pop(request["id"], None)
 
     def cancel(self, request_id):
         if BUG == "double_cancel" and request_id in self.cancelled:
             raise KeyError(request_id)
+        if BUG == "cancel_crash":
+            raise LookupError(request_id)
         self.subscriptions.discard(request_id)
+        if BUG == "narrow_race" and time.monotonic() < self.ended.get(request_id, 0) + 0.004:
+            raise LookupError(f"request {request_id} has just ended")
         if stop := self.running.get(request_id):
             self.cancelled.add(request_id)
             if not (BUG == "cancel_lost" and self.subscriptions):
@@ -138,7 +174,8 @@ class Stdio:
             case _ if is_slow(message):
                 self.latest = message
                 self.running[message["id"]] = stop = threading.Event()
-                self.threads.append(start(self.work, message, stop))
+                alive = [thread for thread in self.threads if thread.is_alive()]
+                self.threads = [*alive, start(self.work, message, stop)]
             case _:
                 self.send(answer(message))
                 if BUG == "late_progress":
@@ -157,7 +194,7 @@ class Stdio:
             time.sleep(600)
         if BUG == "worker_left":  # waits for the calls that were cancelled, but not for the others
             self.threads = [] if self.running.keys() - self.cancelled else self.threads
-        for thread in self.threads:
+        for thread in self.threads if BUG != "hasty_exit" else ():
             thread.join()
 
 
@@ -172,6 +209,7 @@ class Connection:
         self.socket = sock
         self.file = sock.makefile("rb")
         self.listening = False
+        self.served = 0
 
     def serve(self):
         try:
@@ -217,6 +255,8 @@ class Connection:
 
     def work(self, request, session):
         session.busy += 1
+        if BUG == "poisoned":
+            start(self.finish_later, session)
         try:
             if self.client_leaves_within(SLOW):
                 return False
@@ -228,8 +268,23 @@ class Connection:
             session.busy -= 1
         return self.send(200, answer(request))
 
+    def finish_later(self, session):
+        """The end of a call whose session has gone breaks the server for everybody."""
+        time.sleep(SLOW)
+        if session.deleted:
+            kept["poisoned"] = True
+
+    def refuses(self, target, headers):
+        self.served += 1
+        if BUG == "slash" and target.startswith(b"/mcp "):
+            return self.send(307, None, f"location: http://{headers['host']}/mcp/\r\n")
+        if BUG == "guarded" and headers.get("authorization") != "Bearer sesame":
+            return self.send(401)
+        return self.send(500) if "poisoned" in kept else BUG == "one_request" and self.served > 1
+
     def exchange(self):
-        method, headers = self.file.readline().partition(b" ")[0], {}
+        method, _, target = self.file.readline().partition(b" ")
+        headers = {}
         while (line := self.file.readline().decode()) != "\r\n":
             if not line:
                 return False
@@ -237,8 +292,8 @@ class Connection:
         body = self.file.read(int(headers.get("content-length", 0)))
         with database:
             session = sessions.get(headers.get("mcp-session-id"), Session())
-        if BUG == "guarded" and headers.get("authorization") != "Bearer sesame":
-            return self.send(401)
+        if self.refuses(target, headers):
+            return True
         if session.deleted:
             return self.send(404)
         if method == b"DELETE":
@@ -271,4 +326,10 @@ def serve_http(port):
 
 
 if __name__ == "__main__":
+    if BUG == "deaf_to_signals":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    elif BUG in ("child_lost", "child_spare"):
+        helpers.append(start_worker())
+    elif BUG == "locked":
+        os.lockf(os.open("lock", os.O_CREAT | os.O_WRONLY), os.F_TLOCK, 0)
     serve_http(int(sys.argv[2])) if sys.argv[2:] else Stdio().serve()

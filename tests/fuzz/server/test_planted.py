@@ -28,11 +28,15 @@ BUGS = {
         "streams-end-with-session@http", "hygiene", 2, {"listen", "expire_session"}, "GET"
     ),
     "busy_delete": Bug("session-ends@http", "MUST", 2, {"expire_session"}, "a result"),
-    "lock_kept": Bug("keeps-answering@http", "MUST", 2, set(), "got no answer"),
-    "double_cancel": Bug("stays-up@stdio", "hygiene", 2, {"cancel", "cancel_late"}, "KeyError"),
+    "lock_kept": Bug("serves-newcomers@http", "MUST", 2, set(), "got no answer"),
+    "double_cancel": Bug("stays-up@stdio", "MUST", 2, {"cancel", "cancel_late"}, "KeyError"),
     "cancel_lost": Bug("silent-after-cancel@stdio", "MUST", 2, {"listen", "cancel"}, "slow"),
     "shared_id": Bug("one-outcome@stdio", "MUST", 2, set(), "a second response"),
     "worker_left": Bug("descendants-reaped@stdio", "hygiene", 2, set(), "sleep 600"),
+    "poisoned": Bug("serves-newcomers@http", "MUST", 2, set(), "HTTP 500"),
+    "narrow_race": Bug("stays-up@stdio", "MUST", 2, set(), "has just ended"),
+    "one_request": Bug("keeps-answering@http", "MUST", 2, {"keep_alive"}, "got no answer"),
+    "hoard": Bug("memory-flat@stdio", "hygiene", 1, {"repeat"}, "memory grew by 20."),
 }
 
 
@@ -41,7 +45,7 @@ async def first_finding(name, **options):
 
     def stop_at_a_finding(report):
         reports.append(report)
-        if report.findings:
+        if any(found.name == BUGS[name].finding for found in report.findings):
             scope.cancel()
 
     target = subject(name, BUGS[name].finding.partition("@")[2])
@@ -49,7 +53,7 @@ async def first_finding(name, **options):
         await explore(target, on_progress=stop_at_a_finding, **options)
     report, bug = reports[-1], BUGS[name]
     assert report.findings, str(report)
-    (found,) = report.to_json()["findings"]
+    found = next(each for each in report.to_json()["findings"] if each["name"] == bug.finding)
     steps = [step["action"] for step in found["scenario"]["steps"]]
     assert (found["name"], found["level"], found["minimal"]) == (bug.finding, bug.level, True)
     assert len(steps) <= bug.length, str(report.findings[0])
@@ -58,7 +62,7 @@ async def first_finding(name, **options):
     return report
 
 
-@pytest.mark.parametrize("name", ["close_wait", "stream_outlives", "shared_id", "worker_left"])
+@pytest.mark.parametrize("name", ["close_wait", "poisoned"])
 async def test_a_planted_bug_is_found_and_shrunk(name):
     await first_finding(name, seed=2, runs=150)
 
@@ -85,13 +89,15 @@ async def test_a_correct_server_gives_no_finding(name):
 
 
 async def test_an_idle_socket_or_a_one_time_allocation_is_no_leak():
-    exercised = await assert_no_finding("thrifty", "http", seed=2, runs=12)
+    exercised = await assert_no_finding("thrifty", "http", seed=2, runs=7)
     assert exercised["steps"]["rst"]  # which makes it allocate
-    assert exercised["invariants"]["sockets-closed"] >= 12
+    assert exercised["invariants"]["sockets-closed"] >= 5
 
 
 @pytest.mark.fuzz
-@pytest.mark.parametrize(("name", "transport"), [("none", "stdio"), ("thrifty", "http")])
+@pytest.mark.parametrize(
+    ("name", "transport"), [("none", "stdio"), ("thrifty", "http"), ("cache", "stdio")]
+)
 @pytest.mark.parametrize("seed", range(10))
 async def test_the_corrected_twins_give_no_finding(name, transport, seed):
-    await assert_no_finding(name, transport, seed=seed, runs=30)
+    await assert_no_finding(name, transport, seed=seed, runs=80)

@@ -68,6 +68,6 @@ async def test_a_server_that_we_cannot_restart_is_reported_when_it_is_lost(monke
         report = await explore(target, seed=2, runs=100)
         assert process.poll() is None
     (finding,) = report.to_json()["findings"]
-    assert (finding["name"], finding["minimal"]) == ("keeps-answering@http", False)
+    assert (finding["name"], finding["minimal"]) == ("serves-newcomers@http", False)
     assert finding["scenario"]["steps"]
     assert "the server is lost" in report.unchecked[-1]

@@ -6,9 +6,9 @@ import trio
 
 from mcp_trio.fuzz._invariants import INVARIANTS
 from mcp_trio.fuzz._server import steps
+from mcp_trio.fuzz._server.calls import ToolCall
 from mcp_trio.fuzz._server.harness import ServerHarness
 from mcp_trio.fuzz._server.raw_duplex import Address
-from mcp_trio.fuzz._server.steps import ToolCall
 from mcp_trio.fuzz._trial import Violation
 from mcp_trio.testing._wires import Network
 
