@@ -30,7 +30,7 @@ BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PYTEST := .venv/test/$(BIN)/python -m pytest -n $(WORKERS)
 LINT := .venv/lint/$(BIN)
 
-.PHONY: help demo test lint docs format interop conformance fuzz wine bench node clean
+.PHONY: help demo test lint docs format interop conformance fuzz recall wine bench node clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
@@ -53,6 +53,9 @@ fuzz: .venv/test/ready ## Search at length for leaks; SIMULATED, REAL and SEED s
 
 wine: .venv/test/ready ## Run the process, stdio, network and CLI tests under Wine; not part of CI
 	.venv/test/$(BIN)/python -m tests.wine $(ARGS)
+
+recall: .venv/test/ready | node ## Measure which bugs of published servers the fuzzer finds; not part of CI
+	.venv/test/$(BIN)/python -m tests.fuzz.recall $(ARGS)
 
 bench: .venv/bench/ready .venv/bench-proxy/ready .venv/bench-npm/ready | node ## Measure speed and memory; not part of CI
 	.venv/bench/$(BIN)/python -m benchmarks $(or $(ARGS),all)
