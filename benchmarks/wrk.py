@@ -23,8 +23,8 @@ def measure(plan: Plan) -> list[Json]:
     runs: dict[str, list[Json]] = {stack: [] for stack in commands}
     with ExitStack() as servers:
         places = {s: servers.enter_context(listening(c, "http")) for s, c in commands.items()}
-        for stack, (url, pid) in places.items():
-            _run(url, pid, _NODE_WARM_UP if stack == TYPESCRIPT and not plan.quick else 1)
+        for stack, (url, _) in places.items():
+            _wrk(url, _NODE_WARM_UP if stack == TYPESCRIPT and not plan.quick else 1)
         for stack in alternate(list(places), plan.pick(3, quick=1)):
             runs[stack].append(_run(*places[stack], 1))
     return [
@@ -33,13 +33,19 @@ def measure(plan: Plan) -> list[Json]:
     ]
 
 
-def _run(url: str, pid: int, seconds: int) -> Json:
+def _wrk(url: str, seconds: int) -> Json:
     command = ["wrk", "-t1", f"-c{_CONNECTIONS}", f"-d{seconds}s", "-s", PEERS / "echo.lua", url]
-    before = cpu_time(pid)
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     found = json.loads(output.splitlines()[-1])
-    if found["wrong"] or not found["calls"]:
+    if found["wrong"]:
         raise RuntimeError(f"{found['wrong']} of {found['calls']} replies were no echo:\n{output}")
+    return found
+
+
+def _run(url: str, pid: int, seconds: int) -> Json:
+    before = cpu_time(pid)
+    if not (found := _wrk(url, seconds))["calls"]:
+        raise RuntimeError(f"{url} answered no call in {seconds} s")
     return {
         "rate": found["calls"] / found["seconds"],
         "p50": found["p50"],
