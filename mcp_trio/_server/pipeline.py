@@ -1,6 +1,6 @@
 """A server's one way in: era, then middleware, then scopes and the rate limit, then the router."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import attrs
@@ -105,10 +105,12 @@ def _wrap(middleware: tuple[Middleware, ...], handler: Handler) -> Handler:
 
 async def _with_context(layer: Handler, request: Request) -> Json:
     """Run one middleware. If it asks a question, those around it see that as its result."""
+
+    def run(context: object) -> Awaitable[Json]:  # `attrs.evolve` would cost more than the layer.
+        return layer(Request(request.method, request.params, context=context, _call=request._call))
+
     try:
-        result: Json = await with_context(
-            request, lambda context: layer(attrs.evolve(request, context=context))
-        )
+        result: Json = await with_context(request, run)
     except InputNeeded as needed:
         return needed.as_result()
     return result
