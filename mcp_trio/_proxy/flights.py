@@ -55,6 +55,9 @@ class Flights:
         self._canceller = flight.caller if is_alone else None
         self._quiet_from = now + (STATELESS_AFTERMATH if stateless else AFTERMATH)
 
+    def forget_cancelled(self) -> None:
+        self._quiet_from = 0.0
+
     def suspects(self, is_shared: bool, could_cause: Callable[[Flight], bool]) -> list[Flight]:
         """Return the requests that may have caused the message being read, newest first.
 

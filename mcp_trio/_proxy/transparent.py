@@ -94,10 +94,8 @@ class TransparentProxy:
         return {kind: self._router.capabilities[kind] for kind in kinds}
 
     async def _list(self, request: Request, local: Handler) -> Json:
-        listing, ours = (
-            methods.facts(request.method).listing,
-            own.listed(self._registry, request.method),
-        )
+        ours = own.listed(self._registry, request.method)
+        listing = methods.facts(request.method).listing
         assert listing is not None
         try:
             result = await self._forward(request)
@@ -169,7 +167,6 @@ class TransparentProxy:
         )
         if speaks_stateless(session):
             theirs.task_ids, theirs.extra = wanted.task_ids, wanted.extra
-        parts = (
-            {upstream: part} if (part := {k: v for k, v in theirs.to_wire().items() if v}) else {}
-        )
+        part = {kind: value for kind, value in theirs.to_wire().items() if value}
+        parts = {upstream: part} if part else {}
         return await subscribing.listen(request, local, group, accepted.to_wire(), parts)

@@ -107,8 +107,10 @@ class Upstream:
         self, call: ServerCall, downstream: Downstream | None, method: str, params: Json
     ) -> Json:
         with self:
-            if (handled := call.connection.dispatcher.notifications_handled) is not None:
-                await handled.wait()  # The server gets them in the caller's order.
+            # The server gets the caller's notifications first, unless they wait for this request.
+            handled = call.connection.dispatcher.notifications_handled
+            if handled is not None and not methods.facts(method).changes_session:
+                await handled.wait()
             client, session = self.live or await self.connect(call)
             return await self._forwarder.forward(client, session, call, downstream, method, params)
 
@@ -224,6 +226,8 @@ class Upstream:
                 log.warning("lost %r: %s", managed.config.target, lost)
             return
         self.relay.is_stateless = speaks_stateless(session)
+        if isinstance(managed.config.target, Stdio):  # It is a new process.
+            self.relay.flights.forget_cancelled()
         self._connections.unpark_all()
         if self.owes_news:
             self._announce(None)

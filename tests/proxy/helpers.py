@@ -88,7 +88,10 @@ class Wire:
         self._peer = peer
 
     async def send(self, **message):
-        await self._peer.write(line({"jsonrpc": "2.0", **message}))
+        await self.send_together(message)
+
+    async def send_together(self, *messages):
+        await self._peer.write(b"".join(line({"jsonrpc": "2.0", **each}) for each in messages))
 
     async def receive(self):
         return json.loads(await self._peer.expect(b"\n"))

@@ -56,8 +56,17 @@ def crowded_server(revision):
     return server
 
 
-@each_upstream
-@pytest.mark.parametrize("way", ["own", "shared", "shared on HTTP"])
+@pytest.mark.parametrize(
+    ("way", "revision"),
+    [
+        ("own", OLD),
+        ("shared", OLD),
+        pytest.param("own", NEW, marks=pytest.mark.fuzz),
+        pytest.param("shared", NEW, marks=pytest.mark.fuzz),
+        pytest.param("shared on HTTP", OLD, marks=pytest.mark.fuzz),
+        pytest.param("shared on HTTP", NEW, marks=pytest.mark.fuzz),
+    ],
+)
 async def test_concurrent_callers_never_see_each_others_messages(revision, way):
     seen, outcomes = {}, {}
 

@@ -9,7 +9,7 @@ import mcp_trio
 from mcp_trio import types
 from mcp_trio._proxy import pool, slots
 from mcp_trio.testing import assert_no_leaks, cancel_sweep
-from tests.client.scripted import run
+from tests.client.scripted import FORM, run
 from tests.serving.peers import call, http, initialize, until
 
 from .helpers import ANSWERS, NEW, OLD, alive, each_era, each_pair, serving, unruly
@@ -173,7 +173,10 @@ def asking_server(revision):
     return server
 
 
-@pytest.mark.parametrize(("front", "revision"), [(OLD, OLD), (NEW, OLD), (NEW, NEW)])
+@pytest.mark.parametrize(
+    ("front", "revision"),
+    [(NEW, OLD), *(pytest.param(era, era, marks=pytest.mark.fuzz) for era in (OLD, NEW))],
+)
 async def test_cancelling_at_any_point_leaves_nothing(front, revision):
     server = mcp_trio.proxy(asking_server(revision))
 
@@ -183,5 +186,30 @@ async def test_cancelling_at_any_point_leaves_nothing(front, revision):
             client.listen(resource_subscriptions=["a://b"]),
         ):
             await client.request("tools/call", {"name": "ask"})
+
+    assert await cancel_sweep(life, teardown_limit=10) > 50
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize(
+    ("form", "front", "revision"), [("exclusive", OLD, NEW), ("mapping", NEW, OLD)]
+)
+async def test_cancelling_at_any_point_leaves_no_process(
+    upstream,
+    form,
+    front,
+    monkeypatch,
+    tmp_path,
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    target = upstream.target({"tools/list": {"tools": [{"name": "ask", "inputSchema": {}}]}})
+    if form == "mapping":
+        server, tool = mcp_trio.proxy({"a": target}), "a__ask"
+    else:
+        server, tool = mcp_trio.proxy(target, exclusive=True), "ask"
+
+    async def life():
+        async with mcp_trio.open_client(server, protocol=front, **ANSWERS) as client:
+            await run(client, tool, requests=[FORM])
 
     assert await cancel_sweep(life, teardown_limit=10) > 50

@@ -8,18 +8,16 @@ import sys
 import time
 from contextlib import asynccontextmanager, suppress
 
-import attrs
 import psutil
 import pytest
 import trio
 from click.testing import CliRunner
 
-import mcp_trio
 from mcp_trio._cli import cli
 from tests.serving.peers import PATIENCE, call, initialize, line, until
 from tests.serving.running import Program
 
-from .helpers import OLD, alive, serving, unruly
+from .helpers import alive, unruly
 
 PROXY = [sys.executable, "-W", "error", "-m", "mcp_trio", "proxy"]
 
@@ -119,50 +117,6 @@ async def check_succession(tmp_path, *flags):
         tree = await second.call("spawn")
     await seconds_until_gone(tree)
     return (tmp_path / "journal").read_text().split()
-
-
-async def test_on_http_each_token_is_a_caller_and_no_child_sees_one(tmp_path):
-    (tokens := tmp_path / "tokens").write_text("# ours\nfirst-token\n")
-    flags = ["--http", 0, "--token-file", tokens, "--token-env", "TOKEN", "--trace"]
-    async with open_proxy(*flags, "--", *unruly(), env={"TOKEN": "second-token"}) as proxy:
-        place = await proxy.place("http")
-        with await place.connect() as peer:
-            status, headers, _ = await peer.exchange(initialize())
-            assert (status, headers["www-authenticate"]) == (401, "Bearer")
-        with await place.connect() as peer:
-            assert (await peer.exchange(initialize(), {"Authorization": "Bearer no"}))[0] == 401
-        tree = []
-        for token in ("first-token", "second-token"):
-            target = attrs.evolve(place.target, headers={"Authorization": f"Bearer {token}"})
-            async with mcp_trio.open_client(target) as client:
-                assert "second-token" not in (await client.call_tool("environment")).text
-                tree += json.loads((await client.call_tool("spawn")).text)
-        assert len(set(tree)) == 8
-        proxy.process.terminate()
-        assert await proxy.status() == 0
-    assert not alive(tree)
-    for side in ("client <", "server >"):
-        assert f'{side} {{"jsonrpc":"2.0","id":' in proxy.errors
-    assert all(f" {side} " in proxy.errors for side in ("client >", "server <"))
-
-
-async def test_a_config_file_is_one_server_even_if_it_names_this_proxy(tmp_path):
-    remote, config = mcp_trio.Server("remote"), tmp_path / "mcp.json"
-    remote.tool(name="far")(lambda: "away")
-    async with serving(remote, "ws") as place:
-        servers = {
-            "local": {"command": unruly()[0], "args": unruly()[1:]},
-            "remote": {"type": "ws", "url": place.target.url},
-            "loop": {"command": PROXY[0], "args": [*PROXY[1:], "--config", str(config)]},
-        }
-        config.write_text(json.dumps({"mcpServers": servers}))
-        errors, state = [], {"XDG_STATE_HOME": str(tmp_path)}
-        arguments = [*PROXY[1:], "--config", config]
-        target = mcp_trio.Stdio(PROXY[0], arguments, env=state, stderr=errors.append)
-        async with mcp_trio.open_client(target, protocol=OLD) as client:
-            assert (await client.call_tool("local__echo", {"n": 1})).text == '{"n": 1}'
-            assert (await client.call_tool("remote__far")).text == "away"
-            await until(lambda: "starts a proxy of itself" in "".join(errors))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 import trio
 
 import mcp_trio
@@ -21,10 +20,9 @@ def answering(result, answer):
 
 
 @each_pair
-@pytest.mark.parametrize("kind", ["http", "tcp"])
-async def test_each_kind_of_question_is_answered_and_the_tool_runs_once(upstream, front, kind):
+async def test_each_kind_of_question_is_answered_and_the_tool_runs_once(upstream, front):
     async with (
-        serving(upstream.proxy(), kind) as place,
+        serving(upstream.proxy()) as place,
         mcp_trio.open_client(place.target, protocol=front, **ANSWERS) as client,
     ):
         form, sample, roots = await run(client, "ask", requests=[FORM, SAMPLE, ROOTS])

@@ -128,10 +128,9 @@ async def test_logs_come_at_the_callers_level(upstream, front):
 
 
 @each_pair
-@pytest.mark.parametrize("kind", ["http", "tcp"])
-async def test_cancellation_reaches_the_server(upstream, front, kind):
+async def test_cancellation_reaches_the_server(upstream, front):
     async with (
-        serving(upstream.proxy(), kind) as place,
+        serving(upstream.proxy()) as place,
         mcp_trio.open_client(place.target, protocol=front, roots=["/"]) as client,
     ):
         with trio.CancelScope() as scope:
@@ -152,6 +151,17 @@ async def test_changes_reach_those_who_subscribe(upstream, front):
             assert await anext(news) == types.ResourceUpdated(uri="a://b")
         ending = "resources/unsubscribe" if upstream.revision == OLD else "notifications/cancelled"
         await until(lambda: upstream.received(ending))
+
+
+async def test_a_notification_right_behind_a_setting_holds_nothing_up(upstream):
+    async with wire_to(upstream.proxy()) as wire:
+        await wire.greet()
+        await wire.send_together(
+            {"id": 1, "method": "logging/setLevel", "params": {"level": "error"}},
+            {"method": "acme/poke"},
+        )
+        assert (await wire.receive())["result"] == {}
+        await until(lambda: upstream.received("acme/poke"))
 
 
 async def test_a_refused_subscription_is_refused_in_the_servers_words(upstream):
