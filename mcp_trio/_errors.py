@@ -15,6 +15,8 @@ class McpError(Exception):
 
 
 class _ConnectionError(McpError):
+    """The base class of the errors that may carry a child's exit status and standard error."""
+
     def __init__(self, reason: str, returncode: int | None = None, stderr: str = "") -> None:
         super().__init__(reason, returncode, stderr)
         self.reason = reason

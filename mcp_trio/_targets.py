@@ -131,6 +131,8 @@ def _url(url: "str | httpx.URL") -> str:
 
 @attrs.frozen(repr=False)
 class WebTarget:
+    """The base class of the targets that have a URL."""
+
     _schemes: ClassVar[tuple[str, ...]] = ("http", "https")
 
     url: str = attrs.field(converter=_url)

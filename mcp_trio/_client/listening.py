@@ -119,7 +119,7 @@ class Subscription:
             if policy is None or supervisor.given_up or not (self._streams or second_chance):
                 return ending
             if supervisor.live_session is None and self._streams:
-                failures = 0  # the link does its own waiting and counting
+                failures = 0  # the supervisor does its own waiting and counting
                 continue
             if trio.current_time() - began >= policy.stable_after:
                 failures = 0

@@ -1,16 +1,27 @@
 """Keeps a client to the tool lists of a server's config."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from .._rpc.pipeline import Handler, Request
 from .._text import excerpt
 from .._wire.jsonrpc import Json
 from .errors import ConfigError
 
-if TYPE_CHECKING:
-    from .entry import ServerConfig
-
 _MAX_HIDDEN_NAMES = 10_000
+
+
+class ToolRules(Protocol):
+    """The part of a `ServerConfig` that says which tools may be used."""
+
+    @property
+    def allow_tools(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def deny_tools(self) -> tuple[str, ...]: ...
+
+    def allows(self, tool: str) -> bool: ...
+
+    def _where(self) -> str: ...
 
 
 class ToolFilter:
@@ -20,7 +31,7 @@ class ToolFilter:
     middleware has made of it, and that middleware never sees a hidden tool.
     """
 
-    def __init__(self, config: "ServerConfig") -> None:
+    def __init__(self, config: ToolRules) -> None:
         self.config = config
         #: The names that it took out of the latest listing, for telling them from unknown ones.
         self.hidden: set[str] = set()

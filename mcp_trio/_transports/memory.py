@@ -15,6 +15,8 @@ _CAPACITY = 256 * 1024
 
 
 class _Buffer:
+    """The bytes on their way in one direction of an in-process connection."""
+
     def __init__(self) -> None:
         self.data = bytearray()
         self.has_writer = True
