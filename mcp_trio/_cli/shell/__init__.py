@@ -14,13 +14,13 @@ from ..status import Status
 from .completion import Completer
 from .editor import Editor, history_path
 from .interpreter import COMMANDS, Leave, run_line
-from .portal import LastingConnection
+from .portal import ShellConnection
 from .signals import Signals
 
 
 @click.command(cls=ConnectingCommand)
 def shell(connection: Connection) -> None:
-    """Run commands on one lasting connection.
+    """Run commands on one connection that stays open.
 
     Tab completes tools, arguments and their values. Ctrl-C cancels a call and keeps the connection.
     Ctrl-D leaves. If commands are piped in, the first that fails ends the shell with its status.
@@ -28,13 +28,13 @@ def shell(connection: Connection) -> None:
     interactive = is_terminal(sys.stdin)
     if interactive:  # a script must not go on with a server that has forgotten its state
         connection.options["reconnect"] = True
-    lasting = LastingConnection(connection)
-    with Signals() as signals, lasting.opened():
-        status = _converse(lasting, signals) if interactive else _follow_script(lasting)
+    kept = ShellConnection(connection)
+    with Signals() as signals, kept.opened():
+        status = _converse(kept, signals) if interactive else _follow_script(kept)
     raise click.exceptions.Exit(status)
 
 
-def _follow_script(connection: LastingConnection) -> int:
+def _follow_script(connection: ShellConnection) -> int:
     try:
         for line in stream_lines(sys.stdin.buffer) if sys.stdin else []:
             if status := run_line(connection, line):
@@ -44,7 +44,7 @@ def _follow_script(connection: LastingConnection) -> int:
     return 0
 
 
-def _mention_reconnects(connection: LastingConnection, known: int) -> int:
+def _mention_reconnects(connection: ShellConnection, known: int) -> int:
     async def count(client: mcp_trio.Client) -> int:
         return client.statistics().reconnects
 
@@ -53,7 +53,7 @@ def _mention_reconnects(connection: LastingConnection, known: int) -> int:
     return reconnects
 
 
-def _converse(connection: LastingConnection, signals: Signals) -> int:
+def _converse(connection: ShellConnection, signals: Signals) -> int:
     client = connection.client
     server = client.server_info
     name = server.name if server and server.name.strip() else "mcp"

@@ -23,7 +23,7 @@ from ..lookup import listed
 from ..output import aside, complain, say
 from ..running import FAILURES, report
 from ..suggestions import suggestion
-from .portal import LastingConnection
+from .portal import ShellConnection
 from .splitting import split
 
 
@@ -32,7 +32,7 @@ class Leave(Exception):  # noqa: N818 - it is no error
 
 
 @click.command(cls=ConnectingCommand)
-def ping(connection: LastingConnection) -> None:
+def ping(connection: ShellConnection) -> None:
     """Time a request that does nothing."""
     began = time.perf_counter()
     connection.use(lambda client: client.ping())
@@ -41,7 +41,7 @@ def ping(connection: LastingConnection) -> None:
 
 @click.command(cls=ConnectingCommand)
 @click.argument("uris", nargs=-1, metavar="[URI]...")
-def watch(connection: LastingConnection, uris: tuple[str, ...]) -> None:
+def watch(connection: ShellConnection, uris: tuple[str, ...]) -> None:
     """Report changes to the lists and to each URI in the background.
 
     It replaces any earlier watch.
@@ -76,7 +76,7 @@ def watch(connection: LastingConnection, uris: tuple[str, ...]) -> None:
 
 
 @click.command(cls=ConnectingCommand)
-def unwatch(connection: LastingConnection) -> None:
+def unwatch(connection: ShellConnection) -> None:
     """End the watch."""
 
     async def end(_: mcp_trio.Client) -> None:
@@ -87,7 +87,7 @@ def unwatch(connection: LastingConnection) -> None:
 
 @click.command("help", cls=ConnectingCommand)
 @click.argument("topic", required=False)
-def help_command(connection: LastingConnection, topic: str | None) -> None:
+def help_command(connection: ShellConnection, topic: str | None) -> None:
     """Explain a command or a tool."""
     if topic is None:
         rows = [(name, command.get_short_help_str(80)) for name, command in COMMANDS.items()]
@@ -126,7 +126,7 @@ COMMANDS: dict[str, click.Command] = {
 _ALIASES = {"quit": "exit", "?": "help"}
 
 
-def _invoke(connection: LastingConnection, name: str, words: list[str]) -> None:
+def _invoke(connection: ShellConnection, name: str, words: list[str]) -> None:
     command = COMMANDS[name]
     with command.make_context(
         name, words, obj=connection, help_option_names=["-h", "--help"]
@@ -134,7 +134,7 @@ def _invoke(connection: LastingConnection, name: str, words: list[str]) -> None:
         command.invoke(context)
 
 
-def run_line(connection: LastingConnection, text: str) -> int:
+def run_line(connection: ShellConnection, text: str) -> int:
     """Return the exit status that the command would have had on its own."""
     line = split(text)
     try:

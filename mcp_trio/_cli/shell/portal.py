@@ -21,7 +21,7 @@ from ..connection import Connection, Job
 _T = TypeVar("_T")
 
 
-class LastingConnection(Connection):
+class ShellConnection(Connection):
     """A connection that stays open between commands.
 
     Its attributes are for Trio's thread, except for `lost` and the client's plain facts.
