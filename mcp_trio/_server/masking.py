@@ -7,14 +7,18 @@ _PROSE = "tokens?|auth[a-z]{0,12}|scheme|realm|error|header"  # words that follo
 _NAMES = r"password|passwd|\bpwd|secret|token|api[_-]?key|signature|[?&](?:key|sig)"
 # The first group of each is kept. Every repeat before a secret is bounded, so a search is linear.
 _SECRETS = [
-    # A password in a URL, which may hold any character. `host:80/a@b` has none.
-    r"(://[^\s/:@]{0,200}:)(?!\d{1,5}[/?#])\S{1,500}(?=@)",
+    # A password in a URL, which may hold any character. `host:80/a@b` has none. The user's name
+    # may be an e-mail address, as for a company's proxy.
+    r"(://[^\s/:]{0,200}:)(?!\d{1,5}[/?#])\S{1,500}(?=@)",
     # A token in the place of the user's name.
     r"(://)[^\s/:@]{20,500}(?=(?::\*\*\*|:)?@)",
     rf"(\bBearer[ \t]{{1,9}})(?!(?:{_PROSE})(?![\w~+/-]|\.\w))[\w.~+/=-]{{3,}}",
     r"(\bAuthorization[\"']?[:=,] ?b?[\"']?(?:Basic|Token) )[\w.~+/=-]+",
     # As in a query or a connection string.
     rf"((?:{_NAMES})=[\"']?)[^\s&;\"',)]+",
+    # As in JSON or a dict's repr, and in a header.
+    rf"((?:{_NAMES})[\"']: ?b?[\"'])[^\"']+",
+    r"(\b(?:x-)?api-key: ?)[\w.~+/=-]+",
 ]
 _PATTERNS = [re.compile(pattern, re.IGNORECASE) for pattern in _SECRETS]
 
