@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import trio
 
 from .._errors import RemoteError
-from .._log import log
+from .._log import FloodLog
 from .._wire import methods
 from .._wire.jsonrpc import INVALID_REQUEST, UNAVAILABLE, Id, Json, Response
 from .budgets import Budget
@@ -18,6 +18,9 @@ _C = TypeVar("_C", bound=Call)
 _RESERVED_SLOTS = 10_000
 _EARLY_CANCELS = 1024
 _EARLY_CANCEL_LIFE = 10
+
+# All dispatchers share it, since each stateless POST has a dispatcher of its own.
+_flood_log = FloodLog()
 
 
 class Slots:
@@ -73,7 +76,7 @@ class Dispatcher(Generic[_C]):
         facts = methods.facts(call.method)
         if error := self._reason_to_refuse(call, facts):
             if call.id is None:
-                return log.debug("dropped a notification: %s", error)
+                return _flood_log.warning("dropped a notification: %s", error)
             return call.responder.reply(Response(call.id, error))
         early = self._early_cancels
         if early and call.id is not None and early.pop(call.id, 0) > trio.current_time():

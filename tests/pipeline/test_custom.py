@@ -103,3 +103,18 @@ async def test_a_context_has_the_requests_id_and_headers(nursery, kind, era):
     async with mcp_trio.open_client(target, protocol=era) as client:
         first, second = [(await client.call_tool("who")).structured_content for _ in range(2)]
     assert second == {"id": first["id"] + 1, "team": None if kind == "tcp" else "red"}
+
+
+async def test_notifications_beyond_the_limit_are_dropped_with_a_warning(caplog, monkeypatch):
+    monkeypatch.setattr("mcp_trio._log._QUIET_TIME", 0)
+    server = mcp_trio.Server("test", limits=mcp_trio.Limits(max_handlers=2))
+
+    @server.notification("acme/slow")
+    async def slow(params):
+        await trio.sleep_forever()
+
+    async with mcp_trio.open_client(server) as client:
+        for _ in range(3):
+            await client.notify("acme/slow")
+        await trio.testing.wait_all_tasks_blocked()
+    assert caplog.text.count("dropped a notification") == 1
