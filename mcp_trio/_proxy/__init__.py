@@ -68,7 +68,7 @@ def proxy(
     return server
 
 
-def _mount(server: Server, name: str, target: Target | ServerConfig, shared: bool) -> None:
+def mount(server: Server, name: str, target: Target | ServerConfig, shared: bool) -> None:
     from .mounts import Mounts
 
     check_type("shared", shared, bool, "True or False")
@@ -76,6 +76,3 @@ def _mount(server: Server, name: str, target: Target | ServerConfig, shared: boo
         raise ValueError("a server cannot be mounted on itself")
     config = as_config(name, target)
     Mounts.of(server, Policy(shared=shared)).add(name, config)
-
-
-Server._mounter = staticmethod(_mount)

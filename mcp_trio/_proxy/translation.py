@@ -74,7 +74,7 @@ def without_tasks(capabilities: Json) -> Json:
 def hop_meta(peer: Peer) -> Json:
     """Return the ``_meta`` by which a stateless request speaks for this caller."""
     same_era = peer.revision == revisions.STATELESS
-    meta = {
+    meta: Json = {
         revisions.PROTOCOL_VERSION: revisions.STATELESS,
         revisions.CLIENT_CAPABILITIES: (
             peer.capabilities if same_era else without_tasks(peer.capabilities)

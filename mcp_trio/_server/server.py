@@ -2,12 +2,13 @@
 
 import inspect
 import os
+import pkgutil
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import attrs
 import trio
@@ -41,6 +42,9 @@ from .router import Router
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _MIN_KEY_SIZE = 32
+#: The function behind `Server.mount`. It needs a host, so it is above this layer, and is loaded by
+#: name like a plug-in.
+_MOUNT = "mcp_trio._proxy:mount"
 
 
 def _needs_parentheses(method: _F) -> _F:
@@ -100,9 +104,6 @@ class Server(InProcess):
         ValueError: An option is unusable, such as a short ``state_key``.
         TypeError: ``lifespan`` is a bare async generator function.
     """
-
-    #: The function behind `mount`. It is in the package's proxy, which this layer does not know.
-    _mounter: ClassVar[Callable[["Server", str, Any, bool], None]]
 
     def __init__(
         self,
@@ -400,7 +401,7 @@ class Server(InProcess):
         Raises:
             TypeError, ValueError: The name is in use, or the target is unusable.
         """
-        Server._mounter(self, name, target, shared)
+        pkgutil.resolve_name(_MOUNT)(self, name, target, shared)
 
     def remove_tool(self, name: str) -> None:
         """Stop offering a tool; running calls go on. Raises `KeyError` if there is none."""

@@ -115,7 +115,7 @@ def proxy(
     )
     if listening.on_stdio:
         return run(partial(_serve_parent, server, parent))
-    options = {"auth": demanding(tokens)} if tokens else {}
+    options: dict[str, Any] = {"auth": demanding(tokens)} if tokens else {}
     raise click.exceptions.Exit(listening.serve(server, **options))
 
 
