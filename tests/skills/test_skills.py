@@ -57,10 +57,13 @@ async def test_no_file_outside_the_folder_is_served(tmp_path):
     (skill / "up").symlink_to(tmp_path)
     (skill / "loop").symlink_to(skill / "loop")
     (skill / "alias").symlink_to(skill / "real")
+    (skill / "settings").symlink_to(skill / ".env")
+    write_skill(skill / "..data")
+    (skill / "mounted").symlink_to(skill / "..data" / "SKILL.md")
     os.mkfifo(skill / "fifo")
     async with mcp_trio.open_client(serving(skill)) as client:
         uris = [resource.uri for resource in await client.list_resources()]
-        assert uris == [f"skill://one/{name}" for name in ("SKILL.md", "alias", "real")]
+        assert uris == [f"skill://one/{name}" for name in ("SKILL.md", "alias", "mounted", "real")]
         for path in ("../secret", "%2e%2e/secret", "file", "up/secret", ".env"):
             with pytest.raises(mcp_trio.RemoteError, match="no such resource"):
                 await client.read_resource(f"skill://one/{path}")
@@ -87,14 +90,23 @@ async def test_a_manifest_as_windows_saves_it_reads_as_the_clean_one(tmp_path, e
         ("---\na: &a [1]\nb: [*a, *a]\n---", "aliases"),
         ("---\na: !!bool x\n---", "unusable YAML"),
         (f"---\na: {'[' * 2000}{']' * 2000}\n---", "nested deeper"),
+        ("---\ntools: all\ntools: none\n---", "a key appears twice"),
+        ("---\nname: one\ndescription: d\n#".ljust(8188) + "\n---x: 1\ntools: all\n---", "within"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_an_invalid_skill_is_named_with_its_fault(tmp_path, text, problem):
     write_skill(tmp_path / "one")
     (tmp_path / "one" / "SKILL.md").write_text(text)
     with pytest.raises(ValueError, match=f"SKILL.md.*{problem}"):
         serving(tmp_path)
+
+
+async def test_numbers_are_those_of_yaml_1_2(tmp_path):
+    write_skill(tmp_path / "one", "n: [010, 1e3, 0x1F, 0o17, 1_000, 1.2.3]\n")
+    async with mcp_trio.open_client(serving(tmp_path)) as client:
+        (skill,) = await client.list_skills()
+    assert skill.frontmatter["n"] == [10, 1000, 31, 15, "1_000", "1.2.3"]
 
 
 def tampering(change):
@@ -159,14 +171,19 @@ async def test_the_command_line_serves_lists_and_saves(tmp_path):
     assert (tmp_path / "out" / "sub" / "data").read_bytes() == b"\xff"
 
 
-async def test_a_path_that_leads_out_of_the_folder_is_not_saved(tmp_path, nursery):
-    def escape(skill):
-        skill["resources"].append(skill["resources"][0] | {"uri": "skill://one/%2E%2E/evil"})
+@pytest.mark.parametrize(
+    ("path", "problem"),
+    [("%2E%2E/evil", b"unsafe path"), (".Git/config", b"unsafe path"), ("SKILL.md/x", b"Cannot")],
+)
+async def test_a_skill_with_a_bad_path_leaves_no_file(tmp_path, nursery, path, problem):
+    def extend(skill):
+        skill["resources"].append(skill["resources"][0] | {"uri": f"skill://one/{path}"})
 
     write_skill(tmp_path / "one")
-    server = serving(tmp_path, tampering(escape))
+    server = serving(tmp_path, tampering(extend))
+    server.resource(f"skill://one/{path}", name="bad")(lambda: MANIFEST.format("one", ""))
     (listener,) = await nursery.start(mcp_trio.serve_http, server, 0)
     address = "http://{}:{}/mcp".format(*listener.socket.getsockname())
     failed = await run("skill", "one", "--save", tmp_path / "out", "--url", address)
-    assert b"unsafe path" in failed.stderr
+    assert problem in failed.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["one"]

@@ -1,6 +1,8 @@
 """``mcp-trio skills`` and ``mcp-trio skill``."""
 
+import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -93,17 +95,23 @@ def _paths_of(entry: types.Skill) -> list[str]:
     root = entry.uri.removesuffix("SKILL.md")
     paths = [unquote(each.uri.removeprefix(root)) for each in entry.resources]
     for path in paths:
-        if {"", ".", ".."} & set(path.split("/")) or set(path) & set(":\\\0"):
+        # Windows drops a name's final dots and spaces. Git runs commands that a .git folder names.
+        names = {name.rstrip(". ").lower() for name in path.split("/")}
+        if names & {"", ".git", "git~1"} or set(path) & set(":\\\0"):
             raise mcp_trio.ProtocolError(f"the skill lists an unsafe path: {excerpt(path)}")
     return list(dict.fromkeys(["SKILL.md", *paths]))
 
 
 def _save(files: dict[str, bytes], folder: Path) -> None:
     try:
-        for path, data in files.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / path).open("xb") as file:
-                file.write(data)
+        folder.mkdir(parents=True)
+        with ExitStack() as undo:  # Half a skill could pass for the whole.
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            for path, data in files.items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / path).open("xb") as file:
+                    file.write(data)
+            undo.pop_all()
     except OSError as error:
         raise click.ClickException(f"Cannot save to {folder}: {reason(error)}.") from None
     say(f"[saved: {folder}, {len(files):,} files]")

@@ -36,9 +36,9 @@ def read_folder(folder: Path) -> Snapshot:
     snapshot, total = Snapshot([], {}), 0
     # A folder that is itself a skill has to keep its name in the URIs.
     base = root.parent if root / MANIFEST in paths else root
-    for manifest in [path for path in paths if path.name == MANIFEST]:
-        own = [path for path in paths if manifest.parent in path.parents]
-        total += _check_limits(manifest.parent, own)
+    for skill, own in _by_skill(paths).items():
+        manifest = skill / MANIFEST
+        total += _check_limits(skill, own)
         if total > MAX_FOLDER_SIZE:
             raise ValueError(f"the skills in {folder} have over {MAX_FOLDER_SIZE:,} bytes")
         uris = {path: f"skill://{quote(os.fsencode(_relative(path, base)))}" for path in own}
@@ -60,12 +60,21 @@ def read_folder(folder: Path) -> Snapshot:
     return snapshot
 
 
+def _by_skill(paths: list[Path]) -> dict[Path, list[Path]]:
+    """Return each skill's folder, with all the files below it."""
+    skills: dict[Path, list[Path]] = {path.parent: [] for path in paths if path.name == MANIFEST}
+    for path in paths:
+        for folder in skills.keys() & path.parents:
+            skills[folder].append(path)
+    return skills
+
+
 def _relative(path: Path, base: Path) -> str:
     return path.relative_to(base).as_posix()
 
 
 def _files_in(root: Path) -> Iterator[Path]:
-    """Yield its regular files in order, but for hidden ones and links that lead outside."""
+    """Yield its regular files in order, but for hidden ones and links to what is not served."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -77,11 +86,21 @@ def _files_in(root: Path) -> Iterator[Path]:
                 continue
             # Not `is_symlink` alone, which misses a junction on Windows.
             is_link = (target := Path(os.path.realpath(path))) != path
-            if is_link and (path.name in folders or not target.is_relative_to(root)):
-                log.warning("left %s out of the skills: it links to a folder, or outside", path)
+            if is_link and (path.name in folders or not _is_visible_in(root, target)):
+                log.warning(
+                    "left %s out of the skills: it links to a folder, a hidden file, or outside",
+                    path,
+                )
                 folders[:] = [name for name in folders if name != path.name]
             elif path.is_file():
                 yield path
+
+
+def _is_visible_in(root: Path, path: Path) -> bool:
+    """Two dots do not hide, since Kubernetes mounts each file as a link into ``..data``."""
+    return path.is_relative_to(root) and not any(
+        name.startswith(".") and not name.startswith("..") for name in path.relative_to(root).parts
+    )
 
 
 def _check_limits(skill: Path, files: list[Path]) -> int:

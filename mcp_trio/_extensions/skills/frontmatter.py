@@ -20,12 +20,26 @@ class _Yaml12Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Parsers disagree on which of two equal keys counts, so one could hide the other."""
+        mapping = super().construct_mapping(node, deep)
+        if len(set(map(str, mapping))) < len(node.value):
+            raise ValueError("a key appears twice")
+        return mapping
+
+    def construct_decimal_or_prefixed(self, node: yaml.ScalarNode) -> int:
+        """A leading zero alone no longer means octal."""
+        return int(node.value, 0 if node.value.startswith(("0o", "0x")) else 10)
+
+
+_Yaml12Loader.add_constructor("tag:yaml.org,2002:int", _Yaml12Loader.construct_decimal_or_prefixed)
+
 
 for _tag, _pattern in {
     "null": "~|null|Null|NULL|",
     "bool": "true|True|TRUE|false|False|FALSE",
-    "int": "[-+]?(0|[1-9][0-9]*)",
-    "float": r"[-+]?(\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?",
+    "int": "[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
 }.items():
     _Yaml12Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None
@@ -34,7 +48,8 @@ for _tag, _pattern in {
 
 def read_frontmatter(text: str, *, yaml_1_1: bool = False) -> Json:
     """Return it as a JSON object. Raises ValueError, whose text can follow a file's name."""
-    if (block := _BLOCK.match(text[:MAX_LENGTH])) is None:
+    # A line that the cut has shortened to --- must not pass for the end, and hide what follows.
+    if (block := _BLOCK.match(text[: MAX_LENGTH + 1])) is None or block.end() > MAX_LENGTH:
         raise ValueError(
             f"must begin with YAML between two lines of ---, within {MAX_LENGTH:,} characters"
         )
