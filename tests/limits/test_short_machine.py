@@ -66,3 +66,18 @@ async def test_a_name_lookup_without_a_thread_fails_the_connect(target):
 async def test_a_name_lookup_without_a_thread_fails_to_listen():
     with pytest.raises(OSError, match="no thread could be started"):
         await mcp_trio.serve_tcp(mcp_trio.Server("s"), 0, host="localhost")
+
+
+@pytest.mark.usefixtures("no_threads")
+async def test_a_synchronous_tool_without_a_thread_is_refused_as_one_that_did_not_run():
+    server = mcp_trio.Server("s")
+
+    @server.tool()
+    def work() -> None:
+        raise AssertionError("it has no thread to run in")
+
+    async with mcp_trio.open_client(server) as client:
+        with pytest.raises(mcp_trio.RemoteError, match="no thread") as refusal:
+            await client.call_tool("work")
+        await client.ping()
+    assert refusal.value.code == -31503

@@ -4,22 +4,24 @@ import functools
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
+from ..._errors import RemoteError
 from ..._rpc.pipeline import Request
 from ..._schema.arguments import Arguments
 from ..._schema.docstrings import read_docstring
 from ..._schema.hints import NO_DEFAULT, Member, hints_of, is_union, origin_of, unwrapped
 from ..._schema.members import settled
 from ..._schema.validation import Budget
-from ..._wire.jsonrpc import Json
+from ..._wire.jsonrpc import UNAVAILABLE, Json
 from ..asking import Questions
 from ..context import Context
 from ..router import call_of
 from .foreign import is_of_the_sdk
 
+_T = TypeVar("_T")
 _Parameter = inspect.Parameter
 
 # The event loop waits its turn behind each busy thread, so only a few read arguments at a time.
@@ -117,10 +119,26 @@ async def invoke(
     if is_async:
         return await function(*args, **keywords)
     # In a list, since Trio refuses a coroutine, which a plain wrapper of one returns.
-    [value] = await trio.to_thread.run_sync(
-        lambda: [function(*args, **keywords)], limiter=call_of(request).running.threads
-    )
+    threads = call_of(request).running.threads
+    [value] = await _in_thread(lambda: [function(*args, **keywords)], threads)
     return await value if inspect.iscoroutine(value) else value
+
+
+async def _in_thread(function: Callable[[], _T], limiter: trio.CapacityLimiter) -> _T:
+    """If the system has no thread to spare, refuse the request as one that did not run."""
+    began = False
+
+    def run() -> _T:
+        nonlocal began
+        began = True
+        return function()
+
+    try:
+        return await trio.to_thread.run_sync(run, limiter=limiter)
+    except RuntimeError:
+        if began:
+            raise
+        raise RemoteError(UNAVAILABLE, "the server can start no thread; try again later") from None
 
 
 async def read_arguments(arguments: Arguments, values: Json) -> Json:
@@ -137,7 +155,7 @@ async def read_arguments(arguments: Arguments, values: Json) -> Json:
 
     if (readers := _readers.get(None)) is None:
         _readers.set(readers := trio.CapacityLimiter(_MAX_READERS))
-    return await trio.to_thread.run_sync(read, limiter=readers)
+    return await _in_thread(read, readers)
 
 
 def _is_context(hint: Any, name: str) -> bool:
