@@ -24,7 +24,7 @@ FINDINGS = {
 }
 
 
-@pytest.mark.parametrize(("column", "driver"), enumerate([PYTHON_SDK, TYPESCRIPT_SDK]))
+@pytest.mark.parametrize(("column", "driver"), [(0, PYTHON_SDK), (1, TYPESCRIPT_SDK)])
 async def test_wrapping_cures_each_finding(column, driver, monkeypatch, tmp_path):
     if driver is TYPESCRIPT_SDK:
         if not PREFIX.exists():
