@@ -10,7 +10,7 @@ import trio
 import mcp_trio
 
 from .app import build
-from .peers import OLD, call, initialize, until
+from .peers import OLD, call, initialize, request, until
 from .running import start
 from .test_asgi import under_hypercorn
 
@@ -74,8 +74,11 @@ async def test_the_access_log_has_a_harmless_line_for_each_request(nursery, capl
     caplog.set_level(logging.DEBUG, "mcp_trio.access")
     with await place.connect() as peer:
         await peer.exchange(call("echo", text="hunter2"))
+        await peer.exchange(request("tasks/get", {"taskId": "hunter2"}))
     await get(place, "/a%0Ab%1B?token=hunter2")
-    await until(lambda: len(caplog.messages) == 2)
+    await until(lambda: len(caplog.messages) == 3)
+    assert "tasks/get" in (line := caplog.records.pop(1).getMessage())
+    assert "hunter2" not in line
     assert [line.rsplit(" ", 2)[0] for line in caplog.messages] == [
         "127.0.0.1 POST '/mcp' 200 'tools/call echo'",
         r"127.0.0.1 GET '/a b\\x1b' 404 -",

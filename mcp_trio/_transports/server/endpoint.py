@@ -18,7 +18,7 @@ from ..._wire import headers as mcp_headers
 from ..._wire import jsonrpc, revisions
 from ..._wire.codec import too_large
 from ..._wire.jsonrpc import UNAVAILABLE, Invalid, Message, Request, Response, is_stateless
-from ..._wire.methods import LISTEN
+from ..._wire.methods import LISTEN, facts
 from .access_log import access_log, handle_and_log
 from .guard import Guard
 from .header_check import check_headers
@@ -109,11 +109,8 @@ class Endpoint:
             raise Rejection(415, "the Content-Type must be application/json")
         parsed = await self._read_message(exchange)
         if exchange.summary and isinstance(parsed, Request | jsonrpc.Notification):
-            name = (
-                mcp_headers.name_of(parsed.method, parsed.params)
-                if "uri" not in parsed.params
-                else None
-            )
+            # The other methods are named by a URI or a task's id, and either may be a secret.
+            name = parsed.params.get("name") if facts(parsed.method).named_by == "name" else None
             exchange.summary = repr(excerpt(f"{parsed.method} {name or ''}"))
         if isinstance(parsed, Request) and is_stateless(parsed.params):
             check_headers(self._app, parsed, headers)
