@@ -10,6 +10,8 @@ from ..output import json_option, one_line, say, say_json
 from ..saving import Destination, check_one_output, save_option
 from .call import print_result
 
+_NO_SUCH_TASK = -32602
+
 
 @click.command(cls=ConnectingCommand)
 @click.argument("action", type=click.Choice(["get", "wait", "cancel"]))
@@ -45,7 +47,10 @@ def task(
         await client.task(task_id).cancel()
         try:
             return await client.task(task_id).status()
-        except mcp_trio.RemoteError:  # A server may forget a task as soon as it is cancelled.
+        except mcp_trio.RemoteError as error:
+            if error.code != _NO_SUCH_TASK:
+                raise
+            # A server may forget a task as soon as it is cancelled.
             return types.TaskStatus(task_id=task_id, status="cancelled")
 
     status = connection.use(status_after_action)
