@@ -18,12 +18,17 @@ from .running import ending_signals
 
 
 def serve_pool(
-    listening: Listening, size: int, watched: Mapping[Path, str], *, has_health: bool
+    listening: Listening,
+    size: int,
+    watched: Mapping[Path, str],
+    tokens: list[str],
+    *,
+    has_health: bool,
 ) -> int:
     """Return the exit status. Each worker runs this very command, and finds that it is one."""
     # Without -P, a file of the working directory could stand in for a module of ours.
     arguments = ["-P", *(["-B"] if watched else []), "-m", "mcp_trio", *sys.argv[1:]]
-    pool = Pool(arguments, size, _say)
+    pool = Pool(arguments, size, _say, tokens)
     return run_server(lambda: _serve(pool, listening, watched, has_health), listening.address)
 
 

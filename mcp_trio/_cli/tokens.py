@@ -24,8 +24,10 @@ TOKEN_OPTIONS = [
 ]
 
 
-def take_tokens(file: str | None, variable: str | None) -> list[str]:
+def take_tokens(file: str | None, variable: str | None, *, on_web: bool) -> list[str]:
     """Return the tokens. The variable leaves the environment, so that no child inherits it."""
+    if (file is not None or variable is not None) and not on_web:
+        raise click.UsageError("--token-file and --token-env need --http or --ws.")
     tokens = []
     if file is not None and not (tokens := [line for _, line in read_lines(file)]):
         raise click.UsageError(f"--token-file: {file} holds no token.")

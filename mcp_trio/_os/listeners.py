@@ -23,20 +23,20 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 #: Listening sockets that a parent shares with us and our siblings, until they are used.
-_inherited: list[socket.socket] = []
+_inherited: dict[tuple[str, int], list[socket.socket]] = {}
 _shared: WeakSet[trio.SocketListener] = WeakSet()
 
 
-def inherit_listeners(fds: list[int]) -> None:
-    """Have the next `listen_tcp` use these sockets, in place of binding any."""
+def inherit_listeners(host: str, port: int, fds: list[int]) -> None:
+    """Have the next `listen_tcp` for this address use these sockets, in place of binding any."""
     for fd in fds:
         os.set_inheritable(fd, False)
-        _inherited.append(socket.socket(fileno=fd))
+        _inherited.setdefault((host, port), []).append(socket.socket(fileno=fd))
 
 
-def _take_inherited() -> list[trio.SocketListener]:
-    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(sock)) for sock in _inherited]
-    _inherited.clear()
+def _take_inherited(host: str, port: int) -> list[trio.SocketListener]:
+    socks = _inherited.pop((host, port), [])
+    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(sock)) for sock in socks]
     _shared.update(listeners)
     return listeners
 
@@ -60,7 +60,8 @@ async def listen_tcp(host: str, port: int) -> AsyncIterator[list[trio.SocketList
     """Raises OSError, whose ``filename`` is the address."""
     try:
         with resolving():
-            listeners = _take_inherited() or await trio.open_tcp_listeners(port, host=host)
+            inherited = _take_inherited(host, port)
+            listeners = inherited or await trio.open_tcp_listeners(port, host=host)
     except (OSError, UnicodeError) as error:
         raise _naming(f"{host}:{port}", error) from None
     try:

@@ -13,9 +13,11 @@ MARKER = "MCP_TRIO_WORKER"
 
 @attrs.frozen
 class Orders:
-    """What the pool tells a worker. The key travels here, where ``ps`` cannot show it."""
+    """What the pool tells a worker. The secrets travel here, where ``ps`` cannot show them."""
 
     state_key: bytes
+    #: The bearer tokens to demand, if any.
+    tokens: list[str]
     #: The descriptors of the listening sockets that it has inherited.
     listeners: list[int]
 

@@ -31,6 +31,7 @@ class Pool:
     arguments: Sequence[str]
     size: int
     say: Callable[[str], None]
+    tokens: list[str] = attrs.field(factory=list, repr=False)
     listeners: list[trio.SocketListener] = attrs.Factory(list)
     _state_key: bytes = attrs.field(factory=lambda: secrets.token_bytes(32), init=False)
 
@@ -90,7 +91,7 @@ class Pool:
         )
         try:
             async with open_child(target, tuple(fds)) as child:
-                await _supervise(child, Orders(self._state_key, fds), stop, on_ready)
+                await _supervise(child, Orders(self._state_key, self.tokens, fds), stop, on_ready)
         except ConnectError as error:
             return None, str(error)
         return child.returncode, str(ConnectError(f"worker {child.pid} ended", child.returncode))

@@ -14,7 +14,8 @@ from . import MARKER, Orders, Report
 class Worker:
     """This process, as a worker. Making it takes over standard input and output."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: str, port: int | None) -> None:
+        """The address is the one that the command was given, and that the pool may have bound."""
         del os.environ[MARKER]  # a server may itself run `mcp-trio serve`
         self._from_pool, self._to_pool = os.dup(0), os.dup(1)
         with open(os.devnull, "rb") as nothing:  # noqa: PTH123 - it is no path
@@ -24,7 +25,8 @@ class Worker:
             sys.stdout.reconfigure(line_buffering=True)
         with open(self._from_pool, "rb", buffering=0, closefd=False) as pipe:
             self.orders = msgspec.json.decode(pipe.readline(), type=Orders)
-        inherit_listeners(self.orders.listeners)
+        if port is not None:
+            inherit_listeners(host, port, self.orders.listeners)
 
     def report(self, report: Report) -> None:
         os.write(self._to_pool, msgspec.json.encode(report) + b"\n")

@@ -120,3 +120,27 @@ async def test_cancelling_a_pool_at_any_point_leaves_nothing():
             await pool.run(stop, lambda report: stop.set())
 
     assert await cancel_sweep(use, teardown_limit=10) > 5
+
+
+async def test_workers_demand_the_token_and_a_lifespan_keeps_its_own_port(source):
+    lifespan = """
+import contextlib, functools, trio
+
+@contextlib.asynccontextmanager
+async def lifespan(_):
+    assert "TOKEN" not in os.environ
+    async with trio.open_nursery() as nursery:
+        admin = functools.partial(mcp_trio.serve_http, mcp_trio.Server("admin"), host="localhost")
+        await nursery.start(admin, 0)
+        yield
+
+server = mcp_trio.Server("pids", lifespan=lifespan)
+"""
+    source.write_text(SOURCE.replace('server = mcp_trio.Server("pids")', lifespan))
+    flags = ["--http", 0, "--workers", 1, "--token-env", "TOKEN"]
+    async with open_program(*flags, source=source, env={"TOKEN": "sesame"}) as program:
+        place = await program.place("http")
+        assert (await get(place, "/mcp"))[0] == 401
+        url, headers = f"http://127.0.0.1:{place.address}/mcp", {"authorization": "Bearer sesame"}
+        async with mcp_trio.open_client(mcp_trio.Http(url, headers=headers)) as client:
+            assert (await client.call_tool("who")).text.startswith("first")

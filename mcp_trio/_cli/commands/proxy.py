@@ -91,11 +91,9 @@ def proxy(
     if idle_timeout is not None and not idle_timeout > 0:
         raise click.UsageError("--idle-timeout must be more than 0 seconds.")
     listening = take_listening(params)
-    if (token_file is not None or token_env is not None) and not listening.on_web:
-        raise click.UsageError("--token-file and --token-env need --http or --ws.")
     if shared and listening.on_stdio:
         raise click.UsageError("--shared needs --http, --ws, --tcp or --unix.")
-    tokens = take_tokens(token_file, token_env)
+    tokens = take_tokens(token_file, token_env, on_web=listening.on_web)
     adapt = partial(_adapted, may_log_in=listening.on_stdio, stderr=_show if trace else sys.stderr)
     target = _take_target(params, command, adapt)
     entries = list(target.values()) if isinstance(target, dict) else [target]

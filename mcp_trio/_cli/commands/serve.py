@@ -18,10 +18,12 @@ import mcp_trio
 from ... import _workers
 from ..._text import printable
 from ..listening import LISTENING_OPTIONS, Listening, take_listening
+from ..tokens import TOKEN_OPTIONS, demanding, take_tokens
 
 
 @click.command(
-    params=[*LISTENING_OPTIONS], short_help="Serve the mcp_trio.Server in a Python file or module."
+    params=[*LISTENING_OPTIONS, *TOKEN_OPTIONS],
+    short_help="Serve the mcp_trio.Server in a Python file or module.",
 )
 @click.argument("location", metavar="FILE[:NAME]", required=False)
 @click.option(
@@ -57,6 +59,8 @@ def serve(
     access_log: bool,
     log_level: str | None,
     reload: bool,
+    token_file: str | None,
+    token_env: str | None,
     **params: Any,
 ) -> None:
     """Serve the mcp_trio.Server in a Python file or module; by default over stdio.
@@ -76,19 +80,24 @@ def serve(
     if _workers.MARKER in os.environ:
         from ..._workers.worker import Worker
 
-        worker = Worker()
-    elif workers or reload:
+        worker = Worker(listening.host, listening.port)
+        tokens = worker.orders.tokens
+    else:
+        tokens = take_tokens(token_file, token_env, on_web=listening.on_web)
+    if worker is None and (workers or reload):
         from ..pooling import serve_pool
 
         _check_pool(listening, workers or 1)
         watched = _watched(location, skills) if reload else {}
         raise click.exceptions.Exit(
-            serve_pool(listening, workers or 1, watched, has_health=health is not None)
+            serve_pool(listening, workers or 1, watched, tokens, has_health=health is not None)
         )
     _set_up_logging(log_level, access_log=access_log)
     server = mcp_trio.Server("skills") if location is None else _load(location)
     _equip(server, skills, redis)
     options: dict[str, Any] = {"stateless": stateless, "health": health} if on_http else {}
+    if tokens:
+        options["auth"] = demanding(tokens)
     if worker is not None:
         if server._signer.is_random:
             server._signer.key = worker.orders.state_key
@@ -128,7 +137,7 @@ def _equip(server: mcp_trio.Server, skills: tuple[Path, ...], redis: str | None)
     try:
         for folder in skills:
             server.add_skills(folder)
-        if redis:
+        if redis is not None:  # An empty URL is an unset variable of the shell, and a mistake.
             server._store = mcp_trio.redis.RedisStore(redis)
     except (ValueError, OSError, ImportError) as error:
         raise click.UsageError(str(error)) from None
