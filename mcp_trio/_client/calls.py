@@ -16,7 +16,7 @@ from .._errors import (
     RemoteError,
     RequestTimeoutError,
 )
-from .._rpc.pipeline import Handler, Request, compose
+from .._rpc.pipeline import Handler, Request, answering, compose
 from .._scopes.deadlines import Deadline, OutOfTimeError
 from .._text import excerpt
 from .._wire import methods, revisions
@@ -84,6 +84,13 @@ class Caller:
             await session.tools.look_up(name, partial(self.list_all, types.Tool), "above")
         options = attrs.evolve(request._call, begun=[deadline])
         return await self.handle(attrs.evolve(request, _call=options))
+
+    async def show_to_middleware(self, method: str, params: Json, result: Json) -> Json:
+        """Return what the middleware makes of a result that has come in a notification."""
+        options = self.supervisor.options
+        request = Request(method, params, server=options.name, _call=TYPED)
+        handler = answering(request, result, self._apply_schemas)
+        return await compose(options.middleware, handler)(request)
 
     async def next_session(self) -> Session:
         """Wait for a lost connection to be rebuilt, for as long as a request would."""

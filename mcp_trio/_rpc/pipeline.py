@@ -58,6 +58,17 @@ def compose(middleware: tuple[Middleware, ...], handler: Handler) -> Handler:
     return handler
 
 
+def answering(known: Request, result: Json, otherwise: Handler) -> Handler:
+    """Return a handler that already has the result of one request, as from a notification."""
+
+    async def handle(request: Request) -> Json:
+        if request.method == known.method and known.params.items() <= request.params.items():
+            return result
+        return await otherwise(request)
+
+    return handle
+
+
 @trio.lowlevel.enable_ki_protection
 async def subscribe_through(
     middleware: Callable[[Handler], Awaitable[Json]],

@@ -8,7 +8,7 @@ import attrs
 from .._errors import RemoteError
 from .._rpc.connection import ServerCall
 from .._rpc.dispatcher import is_refusal
-from .._rpc.pipeline import Handler, Middleware, Request, compose, subscribe_through
+from .._rpc.pipeline import Handler, Middleware, Request, answering, compose, subscribe_through
 from .._rpc.rates import charge_call
 from .._rpc.session import Peer
 from .._wire import codec, methods, revisions
@@ -48,6 +48,12 @@ class Pipeline:
         if is_stateless(call.params) or not self._handshake.takes(call):
             return await self._stateless.serve(call)  # which says what is missing, if anything
         return await self._handshake.serve(call)
+
+    async def show_to_middleware(self, request: Request, result: Json) -> Json:
+        """Return what the middleware makes of a result that is to go out in a notification."""
+        return await _wrap(self._middleware, answering(request, result, self._below_middleware))(
+            request
+        )
 
     async def _through_middleware(self, request: Request) -> Json:
         request = attrs.evolve(request, params=without_hop_keys(request.params))

@@ -226,7 +226,7 @@ class Server(InProcess):
         from .._extensions.tasks.server import TaskTool, add_task_routes
 
         if not self._has_tasks:
-            add_task_routes(self._router)
+            add_task_routes(self._router, self._pipeline.show_to_middleware)
             self._has_tasks = True
         return partial(TaskTool, required=required)
 

@@ -37,7 +37,8 @@ async def test_a_task_is_followed_to_its_end_with_its_progress(tool, capabilitie
         assert (await client.call_tool(tool, on_progress=on_progress)).text == "done"
     assert reports == [(1, 4, "holding", trio.lowlevel.current_task())]
     assert jobs.runs == ["done"]
-    assert seen[-1] == jobs.methods[-1] == "subscriptions/listen"
+    for methods in (seen, jobs.methods):  # Each notified status passes as a poll.
+        assert set(methods[methods.index("subscriptions/listen") + 1 :]) == {"tasks/get"}
 
 
 async def test_a_plain_tool_keeps_its_progress_when_the_extension_is_declared():

@@ -111,3 +111,26 @@ async def test_a_server_without_tasks_agrees_to_none_and_too_many_are_refused():
         client.listen(task_ids=["t"]) as events,
     ):
         assert events.accepted.task_ids is None
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+@pytest.mark.parametrize("refuses", [False, True])
+async def test_a_notified_result_passes_the_middleware_as_a_poll(side, refuses, autojump_clock):
+    async def redact(request, call_next):
+        result = await call_next(request)
+        if request.method == "tasks/get" and "result" in result:
+            if refuses:
+                raise RemoteError(1, "withheld")
+            result["result"]["content"][0]["text"] = "redacted"
+        return result
+
+    jobs = Jobs(middleware=[redact] * (side == "server"))
+    async with open_client(jobs.server, middleware=[redact] * (side == "client")) as client:
+        began = trio.current_time()
+        pending = client.call_tool("must_hold", on_progress=lambda _: jobs.released.set())
+        if refuses:
+            with pytest.raises(RemoteError, match="withheld"):
+                await pending
+        else:
+            assert (await pending).text == "redacted"
+        assert trio.current_time() - began < 1

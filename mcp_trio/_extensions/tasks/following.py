@@ -106,7 +106,7 @@ class Follower:
                 return await self._retrying(self._requests.get)
         status, self._notified = self._notified, None
         assert status is not None
-        return status
+        return await self._retrying(lambda _: self._requests.screen(status))
 
     @trio.lowlevel.enable_ki_protection
     async def _listen(self) -> None:
@@ -118,7 +118,7 @@ class Follower:
                 listening.cancel()
 
         def on_event(event: types.Event) -> None:
-            if isinstance(event, types.TaskStatus):
+            if isinstance(event, types.TaskStatus) and event.task_id == self._id:
                 self._notified = event
                 self._waiting.cancel()
 

@@ -49,6 +49,12 @@ class TaskRequests:
     async def get(self, task_id: str) -> types.TaskStatus:
         return read_status(await self._request("tasks/get", task_id), "tasks/get")
 
+    async def screen(self, notified: types.TaskStatus) -> types.TaskStatus:
+        """Pass a notified status through the middleware, as if a poll had fetched it."""
+        params = {"taskId": notified.task_id}
+        result = await self.caller.show_to_middleware("tasks/get", params, notified.to_wire())
+        return read_status(result, "tasks/get")
+
     async def answer(self, task_id: str, answers: Json) -> None:
         await self._request("tasks/update", task_id, inputResponses=answers)
 

@@ -13,6 +13,7 @@ from ..._server.router import Router, call_of, no_such_method
 from ..._wire import methods, revisions
 from ..._wire.jsonrpc import MISSING_CAPABILITY, Json
 from .service import TaskService, UnknownTaskError
+from .watching import Screen
 from .wire import has_tasks, needed_capabilities
 
 
@@ -56,7 +57,7 @@ class TaskTool(ToolHandler):
         return await _service(call).start(request, run, self.scopes)
 
 
-def add_task_routes(router: Router) -> None:
+def add_task_routes(router: Router, screen: Screen) -> None:
     async def serve(
         method: Callable[[TaskService, Request], Awaitable[Json]], request: Request
     ) -> Json:
@@ -75,19 +76,21 @@ def add_task_routes(router: Router) -> None:
             "tasks/cancel": partial(serve, TaskService.cancel),
         }
     )
-    router.add_detour(_listen_to_tasks)
+    router.add_detour(partial(_listen_to_tasks, screen))
     router.declare_extension(methods.TASKS, {})
 
 
-def _listen_to_tasks(request: Request, call_next: Handler) -> Awaitable[Json]:
-    return _listen(request, call_next) if request.method == methods.LISTEN else call_next(request)
+def _listen_to_tasks(screen: Screen, request: Request, call_next: Handler) -> Awaitable[Json]:
+    if request.method != methods.LISTEN:
+        return call_next(request)
+    return _listen(screen, request, call_next)
 
 
-async def _listen(request: Request, call_next: Handler) -> Json:
+async def _listen(screen: Screen, request: Request, call_next: Handler) -> Json:
     wanted = read_params(methods.ListenParams, request.params).notifications
     if wanted.task_ids:
         _require_tasks(call := call_of(request), "listening to tasks")
         if known := await _service(call).known_of(call, wanted.task_ids):
             wanted.task_ids, wanted.extra, wanted.meta = known, {}, None
-            return await _service(call).listen(call, wanted)
+            return await _service(call).listen(call, wanted, screen)
     return await call_next(request)

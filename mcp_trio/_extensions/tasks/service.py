@@ -22,7 +22,7 @@ from .quota import Quota
 from .record import Record, timestamp
 from .running import RunningTask
 from .table import TaskTable
-from .watching import TaskWatch
+from .watching import Screen, TaskWatch
 from .wire import TaskParams, UpdateParams
 
 MAX_WATCHED_TASKS = 1000
@@ -144,9 +144,11 @@ class TaskService:
                 continue
         return known
 
-    async def listen(self, call: ServerCall, accepted: types.SubscriptionFilter) -> Json:
+    async def listen(
+        self, call: ServerCall, accepted: types.SubscriptionFilter, screen: Screen
+    ) -> Json:
         assert accepted.task_ids is not None
-        watch = TaskWatch(self._table, self._quota, call, accepted.task_ids)
+        watch = TaskWatch(self._table, self._quota, call, accepted.task_ids, screen)
         running_here = self._here.intersection(accepted.task_ids)
         async with open_scope() as nursery:
             result = await stream_changes(

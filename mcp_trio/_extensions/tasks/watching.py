@@ -1,16 +1,21 @@
 """Sends ``notifications/tasks`` on one ``subscriptions/listen`` stream."""
 
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
 import trio
 
 from ..._errors import RemoteError
 from ..._rpc.connection import ServerCall
+from ..._rpc.pipeline import Request
 from ..._wire import methods, revisions
-from ..._wire.jsonrpc import Json, meta_of
+from ..._wire.jsonrpc import INTERNAL_ERROR, Json, meta_of
 from .quota import Quota
 from .table import TaskTable
+
+#: Returns what the server's middleware makes of a request's result.
+Screen = Callable[[Request, Json], Awaitable[Json]]
 
 
 class TaskWatch:
@@ -20,11 +25,12 @@ class TaskWatch:
     """
 
     def __init__(
-        self, table: TaskTable, quota: Quota, call: ServerCall, task_ids: list[str]
+        self, table: TaskTable, quota: Quota, call: ServerCall, task_ids: list[str], screen: Screen
     ) -> None:
         self._table = table
         self._quota = quota
         self._call = call
+        self._screen = screen
         #: The tasks whose end has yet to be sent, each with a hash of what was sent last.
         self._open: dict[str, int | None] = dict.fromkeys(task_ids)
         self._stale = dict.fromkeys(task_ids)
@@ -64,7 +70,11 @@ class TaskWatch:
             return  # We look again later.
         if record is None or (digest := hash(record.encode())) == self._open[task_id]:
             return
-        status: Json = record.to_wire()
+        # The extension wants what `tasks/get` would return, and a filter must not be got around.
+        poll = Request("tasks/get", {"taskId": task_id}, _call=self._call)
+        status = dict(await self._screen(poll, record.to_wire()))
+        if status.pop("resultType", "complete") != "complete":
+            raise RemoteError(INTERNAL_ERROR, "a middleware withholds this task's status; poll it")
         status["_meta"] = meta_of(status) | {revisions.SUBSCRIPTION_ID: self._call.id}
         await self._call.notify(methods.TASK_CHANGED, status)
         self._open[task_id] = digest
