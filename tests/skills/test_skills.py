@@ -164,11 +164,12 @@ async def run(*words):
 
 
 async def test_the_command_line_serves_lists_and_saves(tmp_path):
-    write_skill(tmp_path / "in" / "one", **{"sub/data": b"\xff"})
+    name = os.fsdecode(b"caf\xe9") if sys.platform == "linux" else "data"  # This is not UTF-8.
+    write_skill(tmp_path / "in" / "one", **{f"sub/{name}": b"\xff"})
     server = ["--", sys.executable, "-m", "mcp_trio", "serve", "--skills", tmp_path / "in"]
     assert b"skill://one/SKILL.md" in (await run("skills", *server)).stdout
     assert (await run("skill", "one", "--save", tmp_path / "out", *server)).returncode == 0
-    assert (tmp_path / "out" / "sub" / "data").read_bytes() == b"\xff"
+    assert (tmp_path / "out" / "sub" / name).read_bytes() == b"\xff"
 
 
 @pytest.mark.parametrize(

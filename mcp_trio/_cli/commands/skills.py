@@ -93,7 +93,8 @@ def _paths_of(entry: types.Skill) -> list[str]:
         limit = f"{_MAX_SAVED_FILES:,} files or {_MAX_SAVED_SIZE:,} bytes"
         raise mcp_trio.ProtocolError(f"the skill has over {limit}")
     root = entry.uri.removesuffix("SKILL.md")
-    paths = [unquote(each.uri.removeprefix(root)) for each in entry.resources]
+    quoted = [each.uri.removeprefix(root) for each in entry.resources]
+    paths = [unquote(each, errors="surrogateescape") for each in quoted]
     for path in paths:
         # Windows drops a name's final dots and spaces. Git runs commands that a .git folder names.
         names = {name.rstrip(". ").lower() for name in path.split("/")}

@@ -30,7 +30,8 @@ def locate(skill: types.Skill, path: str) -> tuple[str, types.SkillResource | No
             raise _failure(skill, "its resources are neither a list nor 'dynamic'")
         return f"{root}/{quote(relative)}", None
     for entry in skill.resources:
-        if entry.uri.startswith(f"{root}/") and unquote(entry.uri[len(root) + 1 :]) == relative:
+        listed = unquote(entry.uri[len(root) + 1 :], errors="surrogateescape")
+        if entry.uri.startswith(f"{root}/") and listed == relative:
             return entry.uri, entry
     raise _failure(skill, f"it lists no file {excerpt(relative)}")
 
