@@ -80,9 +80,12 @@ async def explore(
         with trio.move_on_after(budget.left) as preparing:
             await harness.prepare()
             harnesses = await harness.multiply(jobs)
-        if preparing.cancelled_caught:
+        if preparing.cancelled_caught and not harness.settings:
             raise CannotFuzzError("the time ran out before the subject had answered")
-        report.unchecked = harness.unchecked
+        report.unchecked, report.seconds = harness.unchecked, budget.used
+        if preparing.cancelled_caught:
+            report.inconclusive.append("the warm-up took all of the time")
+            return report
         report._jobs, report._why_one_job = len(harnesses), harness.why_one_job
         archive = Archive(save_to, subject, harness, patience)
 

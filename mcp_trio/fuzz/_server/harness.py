@@ -29,6 +29,8 @@ from .trial import ServerTrial
 
 _FIRST_TIMEOUT = 5
 _DYING = 0.2
+#: For a sound server that tolerates no second copy to exit by itself, and remove its lock file.
+_TIME_TO_UNLOCK = 2
 _MAX_REDIRECTS = 3
 _REDIRECTS = (301, 302, 307, 308)
 #: The answers to a POST after which the specification says to try the transport of 2024.
@@ -147,14 +149,17 @@ class ServerHarness(Harness):
             async with self._open_run(trial) as run:
                 began = trio.current_time()
                 client = await run.connect()
-                if self.address is None:
+                if self.address is None and trial.earlier is None:
                     self._start_allowance = 2 + 3 * (trio.current_time() - began)
                 if protocol == STATELESS and not _offers(client, protocol):
                     self.unchecked.append(f"protocol {protocol}: the server does not offer it")
+                    if run.is_stdio:
+                        await self._leave_sound(run, client)
+                        await self.restart()
                 elif (self.transport, client.protocol) not in self.settings:
                     await self._warm_up(run, client)
                     self.settings.append((self.transport, client.protocol))
-                await self._part_gently(run, client)
+                await self._leave_sound(run, client)
         except Violation:
             assert run is not None
             if not self.settings and redirects < _MAX_REDIRECTS and self._relocate(run.clients[0]):
@@ -170,12 +175,6 @@ class ServerHarness(Harness):
             # A greeting that it does not know may have harmed it.
             if run.is_stdio or not (self.settings and await self._is_served()):
                 await self.restart()
-
-    async def _part_gently(self, run: ServerTrial, client: RawClient) -> None:
-        await client.leave()
-        if isinstance(client, StdioClient):  # so that it may remove a lock file
-            await run.trial.until(lambda: client.process.has_ended, 1)
-            await self.restart()
 
     def _relocate(self, client: RawClient) -> bool:
         """Follow a redirect, or turn to the older transport, if the failed greeting suggests it."""
@@ -234,10 +233,11 @@ class ServerHarness(Harness):
         for each in copies:
             each._instance, each._idle, each._previous = None, {}, None
         # A server may hold a lock, or stop its rival. Two must be seen to work side by side.
-        is_fit = bool(self._idle) or await self._is_served()
+        protocol = self.settings[-1][1]  # whose process the warm-up has left running
+        is_fit = bool(self._idle) or await self._is_served(protocol)
         launcher.overlaps = True
         with suppress(CannotFuzzError):
-            if is_fit and await copies[0]._is_served() and await self._is_served():
+            if is_fit and await copies[0]._is_served() and await self._is_served(protocol):
                 launcher.start_ahead()
                 return [self, *copies]
         launcher.overlaps, self.why_one_job = False, "a second copy did not work beside the first"
@@ -245,17 +245,15 @@ class ServerHarness(Harness):
         await self.restart()
         return [self]
 
-    async def _is_served(self) -> bool:
+    async def _is_served(self, protocol: str | None = None) -> bool:
         """Connect once, and leave the server running."""
-        trial = self._plain_trial(self.settings[0][1])
+        trial = self._plain_trial(protocol or self.settings[0][1])
         with suppress(Violation):
             async with self._open_run(trial) as run:
                 client = await run.connect()
                 run.expect_answer(client, await client.probe())
                 await trial.settle()
-                if not run.is_stdio:
-                    await run.leave(client)
-                self._leave_running(run)
+                await self._leave_sound(run, client)
         self._trouble = "; ".join(trial.evidence)
         return trial.broken is None and not trial.stopped
 
@@ -264,8 +262,19 @@ class ServerHarness(Harness):
     async def restart(self) -> None:
         idle, self._idle, self._previous = self._idle, {}, None
         for each in idle.values():
-            await each.instance.process.stop()
+            process = each.instance.process
+            if each.client is not None and not (self._launcher and self._launcher.overlaps):
+                process.child.close_stdin()
+                with trio.move_on_after(_TIME_TO_UNLOCK):
+                    await process.child.wait()
+            await process.stop()
         await self._discard()
+
+    async def _leave_sound(self, run: ServerTrial, client: RawClient) -> None:
+        """End a visit of the warm-up, and keep the process for what comes next."""
+        if not run.is_stdio:
+            await client.leave()
+        self._leave_running(run)
 
     async def _discard(self) -> None:
         """Stop the process of the current trial."""
@@ -276,7 +285,7 @@ class ServerHarness(Harness):
     def _leave_running(self, run: ServerTrial) -> None:
         if self._instance is not None:
             client = run.present if isinstance(run.present, StdioClient) else None
-            key = run.trial.scenario.protocol if run.is_stdio else ""
+            key = client.protocol if client else ""
             self._idle[key], self._instance = _Idle(self._instance, run.trial, client), None
 
     async def _take_instance(self, run: ServerTrial, *, may_reuse: bool = True) -> _Idle | None:

@@ -31,9 +31,11 @@ async def run(name, subject, seed, options):
 
     folder = OUTPUT / name / str(seed)
     with prepared(subject) as target, trio.CancelScope() as scope:
-        await fuzz.explore(
-            target, seed=seed, time=options.time, save_to=folder, on_progress=on_progress
-        )
+        reports[:] = [
+            await fuzz.explore(
+                target, seed=seed, time=options.time, save_to=folder, on_progress=on_progress
+            )
+        ]
     (report,) = reports
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.html").write_text(report.to_html(), "utf-8")

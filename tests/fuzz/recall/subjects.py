@@ -147,12 +147,16 @@ CURRENT = {
         calls=[CALLS[0], ("greet", {}), ("hang", {})],
     ),
     "mcp-server-time": Subject(
-        "time", "{home}/bin/mcp-server-time", calls=[("get_current_time", {"timezone": "UTC"})]
+        "time",
+        "{home}/bin/mcp-server-time",
+        calls=[("get_current_time", {"timezone": "UTC"})],
+        true_findings=("answers-before-exit@stdio",),
     ),
     "mcp-proxy-6.7.19": Subject(
         "current",
         f"{{home}}/node_modules/.bin/mcp-proxy --host 127.0.0.1 --port {{port}} -- {_CHILD}",
         _HTTP,
+        true_findings=("child-loss-noticed@http",),
     ),
     "typescript-sdk-1.32.3": Subject(
         "current", "node {servers}/typescript_server.cjs {port}", _HTTP
@@ -161,12 +165,18 @@ CURRENT = {
         "go",
         "{home}/bin/mcp-grafana --usage-stats disabled",
         calls=[("list_datasources", {}), ("search_dashboards", {"query": "slow"})],
+        true_findings=("answers-before-exit@stdio", "silent-after-cancel@stdio"),
     ),
     "kubernetes-mcp-server-0.0.67": Subject(
         "kubernetes",
         "{home}/node_modules/.bin/kubernetes-mcp-server"
         " --kubeconfig {folder}/kubeconfig --read-only",
         calls=[("configuration_view", {}), ("namespaces_list", {})],
+        true_findings=(
+            "answers-before-exit@stdio",
+            "silent-after-cancel@stdio",
+            "clean-wire@stdio",
+        ),
     ),
 }
 
