@@ -64,7 +64,7 @@ async def first_finding(name, **options):
 
 @pytest.mark.parametrize("name", ["close_wait", "poisoned"])
 async def test_a_planted_bug_is_found_and_shrunk(name):
-    await first_finding(name, seed=2, runs=150)
+    await first_finding(name, seed=2, runs=150, jobs=1)
 
 
 @pytest.mark.fuzz
