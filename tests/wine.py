@@ -94,6 +94,7 @@ def pytest_configure():
     # Under Wine the first hangs, and the second takes seconds to find nothing. So the census sees
     # only processes, tasks and threads. An unclosed socket still fails a test, by its warning.
     psutil.Process.open_files = psutil.Process.net_connections = lambda *_: []
+    psutil.Process.name = lambda _: ""  # This one raises there.
 
 
 def pytest_collection_modifyitems(items):
