@@ -62,7 +62,7 @@ async def test_workers_share_a_key_are_replaced_and_die_with_the_command(source)
         async def answer(question):
             for worker in workers_of(program):
                 worker.kill()
-            await program.says(r"killed by SIGKILL\); starting another")
+            await program.says(r"(?s)(killed by SIGKILL\); starting another.*){2}")
             return mcp_trio.types.ElicitResult(action="accept")
 
         # The answer goes to a worker that did not ask, and that must accept the sealed state.
