@@ -72,13 +72,13 @@ def main() -> None:
         verdicts += sections.SECTIONS[name].judge(result["data"])
     if verdicts:
         print(f"## Our targets\n\n{verdict_table(verdicts)}\n", flush=True)
-    if failed:
-        sys.exit(f"these sections failed; run them again: {' '.join(failed)}")
     if "report" in wanted:
         try:
             report.rewrite(arguments.page, sections.load(arguments.results))
         except (OSError, ValueError) as error:
             sys.exit(str(error))
+    if failed:
+        sys.exit(f"these sections failed; run them again: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from .plan import Json
 from .sections import ALL, SECTIONS, TRANSPORTS
 
 _PART = re.compile(r"(<!-- begin (?P<name>[\w-]+) -->\n).*?(<!-- end (?P=name) -->)", re.DOTALL)
+_UNMEASURED = "Not measured."
 
 
 def _caveat(*results: Json) -> str:
@@ -23,17 +24,16 @@ def render(name: str, result: Json) -> str:
 
 
 def rewrite(page: Path, results: Json) -> None:
-    """Raises ValueError unless every section has a result: the page describes one whole run."""
-    if missing := [name for name in ALL if name not in results]:
-        raise ValueError(f"no results yet for: {' '.join(missing)}")
-    records = [record for name in TRANSPORTS for record in results[name]["data"]]
-    caveat = _caveat(*(results[name] for name in TRANSPORTS))
-    parts = {name: render(name, results[name]) for name in ALL}
-    parts["losses"] = caveat + rates.render_losses(
-        records + results["structured"]["data"], [*rates.WORKS, *structured.WORKS]
-    )
-    facts = [results[name]["machine"] for name in ALL]
-    facts += [version for name in ALL for version in results[name]["versions"]]
+    """Replace every figure on the page, so that none is left from a run that ``results`` lacks."""
+    if not (done := {name: results[name] for name in ALL if name in results}):
+        raise ValueError("there are no results yet")
+    races = [done[name] for name in (*TRANSPORTS, "structured") if name in done]
+    records, caveat = [record for race in races for record in race["data"]], _caveat(*races)
+    parts = {name: render(name, done[name]) if name in done else _UNMEASURED for name in ALL}
+    losses = caveat + rates.render_losses(records, [*rates.WORKS, *structured.WORKS])
+    parts["losses"] = losses if races else _UNMEASURED
+    facts = [result["machine"] for result in done.values()]
+    facts += [version for result in done.values() for version in result["versions"]]
     parts["machine"] = "\n".join(f"- {fact}" for fact in dict.fromkeys(facts))
 
     text = page.read_text("utf-8")
