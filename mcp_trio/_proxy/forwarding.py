@@ -39,8 +39,8 @@ class Forwarder:
         self._suspensions: set[Suspension] = set()
         #: Suspended requests, by the ``requestState`` with which their callers will come back.
         self._suspended: dict[str, Flight] = {}
-        #: The server's own states that are out with callers, and until when each is good.
-        self._rounds: dict[str, float] = {}
+        #: Hashes of the server's own states that are out with callers, and until when each is good.
+        self._rounds: dict[int, float] = {}
 
     @property
     def has_open_work(self) -> bool:
@@ -68,7 +68,7 @@ class Forwarder:
             if not is_stateless(call):
                 params = {key: value for key, value in params.items() if key != "task"}
             if self._rounds:
-                self._rounds.pop(str(params.get("requestState")), None)
+                self._rounds.pop(hash(str(params.get("requestState"))), None)
         elif is_stateless(call):
             if (state := params.get("requestState")) is not None:
                 return await self._resume(call, state, params.get("inputResponses") or {})
@@ -120,7 +120,7 @@ class Forwarder:
         call, tasks = flight.call, self._relay.tasks
         if result.get("resultType") == "input_required":
             end = trio.current_time() + call.running.limits.answer_timeout
-            self._rounds[str(result.get("requestState"))] = end
+            self._rounds[hash(str(result.get("requestState")))] = end
             if len(self._rounds) > MAX_AWAITED:
                 del self._rounds[next(iter(self._rounds))]
         elif call.method != "tasks/list":
@@ -133,7 +133,7 @@ class Forwarder:
     async def _suspend(
         self, client: Client, session: Session, flight: Flight, method: str, params: Json
     ) -> Json:
-        call = flight.call
+        call, memory = flight.call, flight.call.running.handlers.memory
         if len(self._suspended) >= MAX_AWAITED:
             raise RemoteError(UNAVAILABLE, f"{MAX_AWAITED:,} requests wait for answers already")
         earlier = self._relay.take_held() if "roots" in call.peer.capabilities else []
@@ -146,15 +146,19 @@ class Forwarder:
             finally:
                 self._suspensions.discard(suspension)
                 self._suspended.pop(suspension.state, None)
+                memory.release(call.size + suspension.round_size)
 
         call.running.nursery.start_soon(run)
+        memory.used += call.size  # The dispatcher stops counting it at the end of the first round.
         self._suspensions.add(suspension)
         return await self._next_round(flight, {})
 
     async def _resume(self, call: ServerCall, state: object, answers: Json) -> Json:
         if (flight := self._suspended.pop(str(state), None)) is None:
             raise invalid_params("the request that this requestState continues is over")
-        flight.call = call
+        assert flight.suspension is not None
+        call.running.handlers.memory.used += call.size - flight.suspension.round_size
+        flight.call, flight.suspension.round_size = call, call.size
         return await self._next_round(flight, answers)
 
     async def _next_round(self, flight: Flight, answers: Json) -> Json:

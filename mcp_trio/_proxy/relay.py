@@ -69,19 +69,18 @@ class UpstreamRelay:
         token = params.get(revisions.PROGRESS_TOKEN)
         if type(token) is not str:
             return
-        flight = self.by_token.get(token)
-        if (about := flight or self.tasks.by_token.get(token)) is None:
+        if (flight := self.by_token.get(token)) is None:
+            if (task := self.tasks.by_token.get(token)) is not None:
+                _deliver(_progress_for(task.callers_token, params), [], task.downstream)
             return
-        call, progress = about.call, params.get("progress")
+        call, progress = flight.call, params.get("progress")
         if self.is_stateless and not is_stateless(call) and isinstance(progress, int | float):
             # The server counts from the start in each round, but this caller made one request.
             if call.progress is not None and progress <= call.progress:
                 return
             call.progress = progress
-        if about.callers_token is not None:
-            params = params | {revisions.PROGRESS_TOKEN: about.callers_token}
-            report = Notification(methods.PROGRESS, params)
-            _deliver(report, [about], None if flight else about.downstream)
+        if flight.callers_token is not None:
+            _deliver(_progress_for(flight.callers_token, params), [flight], None)
 
     def _pass_log(self, record: Notification) -> None:
         # A stateless server logs only for the requests that ask for it.
@@ -104,7 +103,7 @@ class UpstreamRelay:
         """Return the open requests of the caller whom a message is for, and that caller."""
         owner = self._audience.owner
         if record := self.tasks.records.get(task_named_in(params) or ""):
-            downstream = record.flight.downstream
+            downstream = record.downstream
             flights = self.flights.by_task.values()
             return [f for f in flights if downstream and f.downstream is downstream], downstream
         suspects = self.flights.suspects(owner is None, could_cause)
@@ -143,6 +142,10 @@ class UpstreamRelay:
         else:
             raise RemoteError(INTERNAL_ERROR, _UNATTRIBUTED)
         return question.wait
+
+
+def _progress_for(token: object, params: Json) -> Notification:
+    return Notification(methods.PROGRESS, params | {revisions.PROGRESS_TOKEN: token})
 
 
 def _wants(least: str | None, level: object) -> bool:

@@ -26,6 +26,9 @@ from .groups import Group
 from .translation import FAILURES, reply_for, speaks_stateless
 from .upstream import Upstream
 
+#: The bytes of memory that the tasks of one ``resources/subscribe`` take, with a small request.
+_SUBSCRIPTION_SIZE = 16 * 1024
+
 
 async def listen(
     request: Request, local: Handler, group: Group, rest: Json, parts: Mapping[Upstream, Json]
@@ -107,7 +110,10 @@ async def subscribe(
     @trio.lowlevel.enable_ki_protection
     async def hold(task_status: trio.TaskStatus[bool]) -> None:
         ended = trio.Event()
-        with upstream, scope:
+        kept, size = call.running.kept, _SUBSCRIPTION_SIZE + call.size
+        kept.take(size)
+        with ExitStack() as held, upstream, scope:
+            held.callback(kept.release, size)
             async with open_scope() as nursery:
                 opener = _Opener(call, group, upstream, downstream.tell, ended.set)
                 wanted = types.SubscriptionFilter(resource_subscriptions=[uri])

@@ -52,6 +52,8 @@ class Suspension:
         self.scope = trio.CancelScope()
         #: The ``requestState`` with which the caller will come back.
         self.state = ""
+        #: The bytes of memory that the caller's latest round takes, unless that is its first.
+        self.round_size = 0
         self._earlier = earlier
         self._timeout = timeout
         self._questions = list(earlier)

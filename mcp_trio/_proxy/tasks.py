@@ -5,11 +5,13 @@ import trio
 
 from .._rpc.connection import ServerCall
 from .._rpc.identity import principal
+from .._wire.codec import footprint
 from .._wire.jsonrpc import Json, meta_of
-from .downstream import is_stateless
+from .downstream import Downstream, is_stateless
 from .flights import Flight
 
 MAX_TASKS = 10_000
+MAX_TASKS_SIZE = 64 * 1024 * 1024
 #: Seconds for which a task may keep an unused server running, whatever its own time to live is.
 MAX_LIFE = 86_400
 
@@ -32,11 +34,16 @@ def task_named_in(params: Json) -> str | None:
 
 @attrs.define
 class TaskRecord:
-    """One task, with the request that began it."""
+    """One task, and the way to its caller. It keeps no request, whose arguments may be large."""
 
-    flight: Flight
     owner: object
+    downstream: Downstream | None
+    #: The progress token of the request that began it, upstream and at the caller.
+    token: str | None
+    callers_token: object
     expires: float
+    #: The bytes of memory that it keeps of what the caller and the server have sent.
+    size: int
     #: Whether its owner has been told that it is over.
     is_collected: bool = False
 
@@ -47,7 +54,8 @@ class TaskTable:
     def __init__(self) -> None:
         self.records: dict[str, TaskRecord] = {}
         #: On 2025-11-25, a request's progress goes on for as long as its task does.
-        self.by_token: dict[object, Flight] = {}
+        self.by_token: dict[object, TaskRecord] = {}
+        self._size = 0
 
     def open(self) -> list[TaskRecord]:
         now = trio.current_time()
@@ -64,17 +72,27 @@ class TaskTable:
             record = self.records.get(str(params.get("taskId")))
             if record is not None and (method == "tasks/result" or result.get("status") in _FINAL):
                 record.is_collected = True
-                self.by_token.pop(record.flight.token, None)
+                self.by_token.pop(record.token, None)
             return
         task = result if result.get("resultType") == "task" else result.get("task")
         if not isinstance(task, dict) or not isinstance(task_id := task.get("taskId"), str):
             return
         ttl = task.get("ttlMs", task.get("ttl"))
-        life = min(ttl, MAX_LIFE * 1000) / 1000 if isinstance(ttl, int | float) else MAX_LIFE
-        self.records[task_id] = TaskRecord(
-            flight, owner_of(flight.call), trio.current_time() + life
-        )
+        life = MAX_LIFE * 1000 if not isinstance(ttl, int | float) else ttl
+        expires = trio.current_time() + max(0, min(life, MAX_LIFE * 1000)) / 1000
+        call, token = flight.call, flight.callers_token
+        # The caller's connection keeps its introduction, and the record may outlive it.
+        size = footprint([task_id, token, call.peer.info, call.peer.capabilities])
+        self._forget(task_id)
+        record = TaskRecord(owner_of(call), flight.downstream, flight.token, token, expires, size)
+        self.records[task_id] = record
+        self._size += size
         if flight.token is not None:
-            self.by_token[flight.token] = flight
-        if len(self.records) > MAX_TASKS:
-            self.by_token.pop(self.records.pop(next(iter(self.records))).flight.token, None)
+            self.by_token[flight.token] = record
+        while len(self.records) > (MAX_TASKS if self._size <= MAX_TASKS_SIZE else 1):
+            self._forget(next(iter(self.records)))
+
+    def _forget(self, task_id: str) -> None:
+        if (record := self.records.pop(task_id, None)) is not None:
+            self._size -= record.size
+            self.by_token.pop(record.token, None)
