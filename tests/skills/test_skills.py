@@ -1,3 +1,4 @@
+import errno
 import os
 import sys
 
@@ -39,6 +40,22 @@ async def test_every_file_comes_back_exactly(tmp_path, protocol):
         assert (kinds["img"], kinds["a b%.md"]) == ("inode/directory", "text/markdown")
         with pytest.raises(mcp_trio.RemoteError, match="no such skill"):
             await client.get_skill("skill://acme/SKILL.md")
+
+
+async def test_no_descriptor_for_the_yaml_reader_is_a_plain_error(tmp_path, monkeypatch):
+    class NoDescriptors:
+        def find_spec(self, *_):
+            raise OSError(errno.EMFILE, "Too many open files")
+
+    write_skill(tmp_path / "one")
+    async with mcp_trio.open_client(serving(tmp_path)) as client:
+        (skill,) = await client.list_skills()
+        with monkeypatch.context() as patch:
+            patch.delitem(sys.modules, "mcp_trio._extensions.skills.frontmatter")
+            patch.setattr(sys, "meta_path", [NoDescriptors()])
+            with pytest.raises(mcp_trio.McpError, match="Too many open files"):
+                await client.read_skill(skill)
+        assert await client.read_skill(skill)
 
 
 async def test_a_long_list_comes_in_pages(tmp_path):

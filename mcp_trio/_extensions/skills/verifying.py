@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import quote, unquote
 
 from ... import types
-from ..._errors import ProtocolError
+from ..._errors import McpError, ProtocolError
 from ..._text import excerpt
 from ...types._content import bytes_of
 from . import MANIFEST
@@ -54,7 +54,10 @@ def verify(
 
 
 def _compare_frontmatter(skill: types.Skill, text: str) -> None:
-    from .frontmatter import read_frontmatter
+    try:
+        from .frontmatter import read_frontmatter
+    except OSError as error:  # An import needs a descriptor too.
+        raise McpError(f"cannot verify the skill {excerpt(skill.uri)}: {error.strerror}") from error
 
     try:
         found = read_frontmatter(text)
