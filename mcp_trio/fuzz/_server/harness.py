@@ -37,6 +37,8 @@ _REDIRECTS = (301, 302, 307, 308)
 _MAYBE_SSE = (400, 404, 405)
 #: A server that has piled up more processes than this is restarted, for the machine's sake.
 _MAX_PROCESSES = 32
+#: If the few requests of the warm-up leave so many, hundreds of requests could harm the machine.
+_CHILDREN_OF_A_PILE = 4
 _SIGNS_OF_DEATH = {
     "keeps-answering",
     "serves-newcomers",
@@ -86,7 +88,7 @@ class ServerHarness(Harness):
         self._failing_calls: dict[ToolCall, str] = {}
         self._tools: dict[str, mcp_headers.ParamHeaders] = {}
         self._start_allowance: float = START_TIMEOUT if address is None else 0
-        self._has_children = self._can_resume = False
+        self._has_children = self._piles_up_children = self._can_resume = False
         self._crashes_on: list[str] = []
         # What belongs to one job.
         self._instance: Instance | None = None
@@ -111,6 +113,8 @@ class ServerHarness(Harness):
                 raise CannotFuzzError(problem)
             self._calls.remove(call)  # it runs only as a task
         self._drop_pointless_actions()
+        if self._piles_up_children:
+            self.unchecked.append("races and repetition: each request leaves a process behind")
         if self.address and not (self._launcher or self._given_view):
             self.unchecked.append(
                 "sockets, descriptors, memory and processes: give a command or --pid"
@@ -129,6 +133,7 @@ class ServerHarness(Harness):
             ("resume",): self._can_resume,
             ("start_task", "poll_task", "cancel_task"): self._task_calls,
             ("repeat",): self._launcher or self._given_view,
+            ("race", "stagger", "repeat"): not self._piles_up_children,
             ("signal",): self._launcher,
             ("kill_child",): self._launcher and self._has_children,
         }
@@ -199,11 +204,14 @@ class ServerHarness(Harness):
 
     async def _warm_up(self, run: ServerTrial, client: RawClient) -> None:
         if not self.settings:
+            before = len(processes.youngest_children(run.view)) if run.view else 0
             self._tools |= await warm_up.list_tools(run, client)
             for call in self._calls:
                 if problem := await warm_up.measure(run, client, call, list(self._tools)):
                     self._failing_calls[call] = problem
-            self._has_children = bool(run.view and processes.youngest_children(run.view))
+            children = len(processes.youngest_children(run.view)) if run.view else 0
+            self._has_children = children > 0
+            self._piles_up_children = children >= before + _CHILDREN_OF_A_PILE
             if isinstance(client, HttpClient):
                 self._can_resume = any(each.last_event_id for each in client.exchanges.values())
         if client.is_stateless:
@@ -275,6 +283,8 @@ class ServerHarness(Harness):
         if not run.is_stdio:
             await client.leave()
         self._leave_running(run)
+        if run.is_stdio and run.trial.tainted:  # a trial must see what it did wrong as it started
+            await self.restart()
 
     async def _discard(self) -> None:
         """Stop the process of the current trial."""

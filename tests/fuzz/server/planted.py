@@ -76,6 +76,8 @@ def leak():
         hoard.append(os.urandom(20 * 1024))
     elif BUG == "threads":
         start(threading.Event().wait)
+    elif BUG == "children":
+        start_worker()
     elif BUG == "files":
         os.open(os.devnull, os.O_RDONLY)
 

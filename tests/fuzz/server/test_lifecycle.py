@@ -113,6 +113,12 @@ async def test_what_a_correct_server_may_do(kind, transport, steps, judged):
     assert trial.checked[judged]
 
 
+async def test_a_server_that_leaves_a_process_for_each_request_gets_no_flood_of_them():
+    harness, (trial,) = await play(subject("children", protocols=[HANDSHAKE]), "call")
+    assert trial.broken == "descendants-reaped"
+    assert not harness.actions.keys() & {"race", "stagger", "repeat"}
+
+
 async def test_a_sound_stdio_server_is_used_again():
     _, trials = await play(
         subject("none"), "call", "call", "call close", "call", may_leave_running=True
