@@ -24,6 +24,8 @@ _SHRINKING_SHARE = 1 / 3
 #: After so many findings of one invariant on one transport, no further cause is looked for.
 _MAX_CAUSES = 4
 _TIME_FOR_A_COSTLY_STEP = 15
+#: A failure that the search has seen so often is no accident, even if no replay shows it.
+_TOO_OFTEN = 3
 
 #: Fills in a trial within so many seconds; on a fresh copy of the subject, if told.
 Runner = Callable[[Trial, float, bool], None]
@@ -53,6 +55,8 @@ class Engine:
     actions: Mapping[str, Action] = attrs.Factory(dict)
     #: Scenarios to try before the generated ones.
     opening: Sequence[Scenario] = ()
+    #: Failures that have yet to be pursued: of the warm-up, and those that a pursuit came across.
+    _sighted: deque[Trial] = attrs.Factory(deque)
     on_progress: Callable[[Report], object] = lambda report: None
     #: Gets a finding or a suspicion whenever there is something new to save about it.
     on_evidence: Callable[[Finding], object] = lambda finding: None
@@ -60,9 +64,8 @@ class Engine:
     _lock: threading.Lock = attrs.field(init=False, factory=threading.Lock)
     _drawing: threading.Lock = attrs.field(init=False, factory=threading.Lock)
     _scenarios: Iterator[Scenario] | None = attrs.field(init=False, default=None)
-    #: Scenarios that a violation cut short, and failures that a pursuit came across.
+    #: Scenarios that a violation cut short.
     _unfinished: deque[Scenario] = attrs.field(init=False, factory=deque)
-    _sighted: deque[Trial] = attrs.field(init=False, factory=deque)
     _pursued: list[Finding] = attrs.field(init=False, factory=list)
     _suspects: dict[Pattern, Finding] = attrs.field(init=False, factory=dict)
     _matched: set[Pattern] = attrs.field(init=False, factory=set)
@@ -105,10 +108,17 @@ class Engine:
             if not (report.findings or report._suspicions):
                 raise self._error
             report.unchecked.append(f"further scenarios: {self._error}")
-        if self.runs is None or report.runs < self.runs:
+            if not report.findings:
+                report.inconclusive.append(f"the search ended early: {self._error}")
+        elif self.runs is None or report.runs < self.runs:
             planned = dict.fromkeys(each for s in self.opening for each in _parts(s, len(s.steps)))
             if missing := [each for each in planned if each not in self._tried]:
                 report.inconclusive.append(f"there was no time to try {', '.join(missing)}")
+        report.inconclusive += [
+            f"{each._label} broke {each._sightings} times in the search, but never in a replay"
+            for each in report._suspicions
+            if each._sightings >= _TOO_OFTEN
+        ]
         report.unmatched = [n for n in self.accepted if Pattern.parse(n) not in self._matched]
         self._announce()
         return report
@@ -223,9 +233,11 @@ class Engine:
         return finding._trigger <= here
 
     def _is_explained(self, trial: Trial) -> bool:
-        """Return whether another job has got there first."""
+        """Return whether it is accepted, or another job has got there first."""
         ignored, known = self._passed_over(trial.scenario)
-        return trial.broken in ignored or trial.pattern in known
+        seen = (str(trial.broken), trial.scenario.transport, trial.symptom.cause)
+        self._matched |= (matched := {pattern for pattern in known if pattern.matches(*seen)})
+        return trial.broken in ignored or bool(matched)
 
     # Pursuing a failure.
 

@@ -27,8 +27,10 @@ class Harness(abc.ABC):
         self.unchecked: list[str] = []
         #: Why there are fewer jobs than were wanted, if there are.
         self.why_one_job: str | None = None
-        #: Whether it serves a replay, for which even a subject that crashes at once will do.
-        self.is_replaying = False
+        #: The trials of `prepare` in which the subject died after it had accepted a client.
+        self.deaths: list[Trial] = []
+        #: The scenario of a crash that is being replayed, for which a subject that dies will do.
+        self.replayed_crash: Scenario | None = None
 
     @abc.abstractmethod
     async def prepare(self) -> None:

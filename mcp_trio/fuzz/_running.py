@@ -5,6 +5,7 @@ import math
 import os
 import random
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,7 @@ async def explore(
             accepted=accepted,
             actions=harness.actions,
             opening=harness.opening(report.seed),
+            sighted=deque(harness.deaths),
             selectivity=harness.selectivity,
             on_progress=lambda _: trio.from_thread.run_sync(note_progress),
             on_evidence=archive.keep,
@@ -213,7 +215,7 @@ async def replay(
     report._subject = subject._title
     async with open_scope() as nursery:
         harness = subject._harness(nursery, saved.teardown_limit)
-        harness.is_replaying = saved.invariant == "stays-up" and not scenario.steps
+        harness.replayed_crash = scenario if saved.invariant == "stays-up" else None
         await harness.prepare()
         if not harness.has_setting(scenario.transport, scenario.protocol):
             raise CannotFuzzError(

@@ -192,6 +192,24 @@ def test_a_suspicion_that_slips_away_is_pursued_ever_more_rarely():
     assert len(trials) == 50 + 6 * 3
 
 
+@pytest.mark.parametrize(("runs", "is_open"), [(2, False), (3, True)])
+def test_a_failure_that_keeps_coming_but_is_never_confirmed_is_no_pass(runs, is_open):
+    report, _ = explore(lambda trial, steps: trial.timeout == 1 and "session-ends", runs=runs)
+    assert str(report).startswith("Inconclusive" if is_open else "No findings")
+
+
+def test_a_subject_that_cannot_start_again_after_a_suspicion_is_no_pass():
+    outcomes = ["session-ends", None, None, None]
+
+    def judge(trial, steps):
+        if not outcomes:
+            raise CannotFuzzError("the port is taken")
+        return outcomes.pop(0)
+
+    report, _ = explore(judge, runs=5)
+    assert report.inconclusive == ["the search ended early: the port is taken"]
+
+
 def test_a_busy_machine_does_not_shrink_the_bug_away():
     def judge(trial, steps):
         return (trial.timeout < 1 or "cancel" in steps) and "keeps-answering"

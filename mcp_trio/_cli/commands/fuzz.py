@@ -201,7 +201,8 @@ class _Outputs:
         if report.findings:
             raise click.exceptions.Exit(Status.FAILED)
         if report.inconclusive:
-            complain(f"the run was inconclusive: {report.inconclusive[0]}. Give it more --time.")
+            reason = report.inconclusive[0]
+            complain(f"the run was inconclusive: {reason}. More --time may settle it.")
             raise click.exceptions.Exit(Status.INCONCLUSIVE)
 
 

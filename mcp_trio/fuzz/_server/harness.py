@@ -15,7 +15,7 @@ from ..._wire.revisions import STATELESS
 from .._harness import Growth, Harness, LeakChecks
 from .._invariants import GROWTH, INVARIANTS
 from .._outside import CannotFuzzError, ProcessView, SubjectLostError
-from .._scenario import Scenario
+from .._scenario import Scenario, Step
 from .._trial import Trial, Violation
 from . import processes, tasks, warm_up
 from .calls import QUICK, ToolCall
@@ -106,7 +106,8 @@ class ServerHarness(Harness):
         # An old server may ignore the stateless greeting; by then we know how long to wait.
         for protocol in sorted(self._protocols):
             await self._try_out(protocol)
-        if not (self.settings or (self._crashes_on and self.is_replaying)):
+        crash = self.replayed_crash
+        if not (self.settings or (crash and self._crashes_on and (self.deaths or not crash.steps))):
             raise CannotFuzzError("no handshake succeeded:\n  " + "\n  ".join(self.unchecked))
         for call, problem in self._failing_calls.items():
             if call not in self._task_calls:
@@ -115,6 +116,11 @@ class ServerHarness(Harness):
         self._drop_pointless_actions()
         if self._piles_up_children:
             self.unchecked.append("races and repetition: each request leaves a process behind")
+        # These steps come closest to what the warm-up does.
+        steps = [Step("call", index) for index in range(len(self._calls) or 1)] * 2
+        for trial in self.deaths:
+            trial.scenario = attrs.evolve(trial.scenario, steps=steps)
+            trial.steps_begun = len(steps)
         if self.address and not (self._launcher or self._given_view):
             self.unchecked.append(
                 "sockets, descriptors, memory and processes: give a command or --pid"
@@ -149,11 +155,11 @@ class ServerHarness(Harness):
     async def _try_out(self, protocol: str, redirects: int = 0) -> None:
         if self.transport == "sse" and protocol == STATELESS:
             return
-        trial, run = self._plain_trial(protocol), None
+        trial, run, is_accepted = self._plain_trial(protocol), None, False
         try:
             async with self._open_run(trial) as run:
                 began = trio.current_time()
-                client = await run.connect()
+                client, is_accepted = await run.connect(), True
                 if self.address is None and trial.earlier is None:
                     self._start_allowance = 2 + 3 * (trio.current_time() - began)
                 if protocol == STATELESS and not _offers(client, protocol):
@@ -171,7 +177,10 @@ class ServerHarness(Harness):
                 await self._try_out(protocol, redirects + 1)
                 return
             evidence = trial.evidence
-            if run.process is not None and run.process.has_ended:
+            if is_accepted and trial.broken == "stays-up":
+                self.deaths.append(trial)
+                self._crashes_on.append(protocol)
+            elif run.process is not None and run.process.has_ended:
                 evidence = run.process.describe_exit()
                 if run.process.has_crashed:
                     self._crashes_on.append(protocol)

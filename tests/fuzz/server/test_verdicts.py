@@ -1,9 +1,11 @@
 """Chosen scenarios: what is a violation, and what a server is within its rights to do."""
 
+import sys
+
 import pytest
 import trio
 
-from mcp_trio.fuzz import ServerSubject, explore
+from mcp_trio.fuzz import ServerSubject, explore, replay
 from mcp_trio.fuzz._scenario import Scenario, Step
 from mcp_trio.fuzz._trial import Trial
 from tests.fuzz.server.planted import HANDSHAKE, STATELESS
@@ -59,6 +61,35 @@ async def test_a_rate_limit_or_a_stream_to_resume_is_no_silence():
 )
 async def test_notifications_out_of_order(bug, step, broken):
     assert (await play(subject(bug, calls=CALLS[:1]), STATELESS, step)).broken == broken
+
+
+DIES_ON_ONE_REVISION = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    if request["method"] == "initialize":
+        revision = request["params"]["protocolVersion"]
+    if request["method"] == "tools/call" and revision == "2025-06-18":
+        raise KeyError
+    if "id" in request:
+        result = {"protocolVersion": revision, "tools": [], "content": []}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+async def test_a_crash_in_the_warm_up_of_one_revision_is_a_finding(tmp_path):
+    target = ServerSubject(
+        command=[sys.executable, "-I", "-S", "-c", DIES_ON_ONE_REVISION],
+        calls=[("tool", {})],
+        protocols=["2025-06-18", "2025-11-25"],
+    )
+    others = ["silent-after-cancel", "clean-exit"]
+    (finding,) = (await explore(target, seed=1, runs=1, accept=others, save_to=tmp_path)).findings
+    assert (finding.name, finding._steps_text) == ("stays-up@stdio", "call")
+    assert [again.name for again in (await replay(finding.file)).findings] == [finding.name]
+    report = await explore(target, seed=1, runs=1, accept=[*others, "stays-up"])
+    assert not report.findings
+    assert "stays-up" not in report.unmatched
 
 
 async def test_a_server_that_we_cannot_restart_is_reported_when_it_is_lost(monkeypatch):
