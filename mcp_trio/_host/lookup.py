@@ -185,6 +185,11 @@ async def servers_of(table: ServerTable, uri: str) -> list[str]:
     if len(servers := servers_listing(table, uri)) == 1:
         return servers
     await refresh(table, [types.Resource, types.ResourceTemplate], None)
+    return servers_known_for(table, uri)
+
+
+def servers_known_for(table: ServerTable, uri: str) -> list[str]:
+    """Like `servers_of`, but by the lists that have been fetched already."""
     return servers_listing(table, uri) or _servers_with_template(table, uri)
 
 

@@ -12,7 +12,8 @@ from .._errors import RemoteError
 from .._host import lookup
 from .._host.entry import ServerConfig
 from .._host.names import SEPARATOR, prefix_for
-from .._rpc.call import read_params
+from .._rpc.call import invalid_params, read_params
+from .._rpc.changes import MAX_WATCHED_URIS
 from .._rpc.limits import CacheHint, cache_fields
 from .._rpc.pipeline import Handler, Request
 from .._server.router import call_of
@@ -191,7 +192,10 @@ class Mounts:
     async def _listen(self, visit: Visit, local: Handler) -> Json:
         wanted = read_params(methods.ListenParams, visit.request.params).notifications
         parts: dict[Upstream, Json] = {}
-        for uri in dict.fromkeys(wanted.resource_subscriptions or ()):
+        if len(uris := dict.fromkeys(wanted.resource_subscriptions or ())) > MAX_WATCHED_URIS:
+            raise invalid_params(f"a listener may watch {MAX_WATCHED_URIS:,} URIs")
+        for uri in uris:
+            await trio.lowlevel.checkpoint()  # Each is matched against every template.
             if not own.has_resource(self._registry, uri) and (owner := await visit.owner_of(uri)):
                 parts.setdefault(owner, {}).setdefault("resourceSubscriptions", []).append(uri)
         for task_id in wanted.task_ids or ():

@@ -19,13 +19,15 @@ from .translation import FAILURES, reply_for, unsigned
 from .upstream import Upstream
 
 
-@attrs.frozen
+@attrs.define
 class Visit:
     """A request, with the group of servers that its caller uses."""
 
     request: Request
     group: Group
     downstream: Downstream | None
+    #: Whether it has had the resources listed. Once must do, since it may name thousands of URIs.
+    _has_listed: bool = attrs.field(init=False, default=False)
 
     @property
     def call(self) -> ServerCall:
@@ -58,7 +60,10 @@ class Visit:
             return None
         if len(names := lookup.servers_listing(self.group, uri)) != 1:
             async with self.all_awake():
-                names = await lookup.servers_of(self.group, uri)
+                if self._has_listed:
+                    names = lookup.servers_known_for(self.group, uri)
+                else:
+                    names, self._has_listed = await lookup.servers_of(self.group, uri), True
         if len(names) > 1:
             several = excerpt(", ".join(names))
             raise invalid_params(f"several servers ({several}) have the resource {excerpt(uri)}")

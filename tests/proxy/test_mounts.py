@@ -150,3 +150,27 @@ def test_what_cannot_be_mounted_is_refused():
         server.mount("me", server)
     with pytest.raises(ValueError, match="Stdio"):
         server.mount("time", "mcp-server-time")
+
+
+async def test_a_listener_with_many_uris_has_a_mounted_server_listed_once():
+    methods = []
+
+    async def record(request, call_next):
+        methods.append(request.method)
+        return await call_next(request)
+
+    behind = mcp_trio.Server("behind", middleware=[record])
+
+    @behind.resource("note://{name}")
+    async def note(name: str) -> str:
+        return name
+
+    uris = [f"note://{number}" for number in range(10_001)]
+    async with mcp_trio.open_client(mcp_trio.proxy({"b": behind})) as client:
+        with pytest.raises(mcp_trio.RemoteError, match="may watch 10,000"):
+            async with client.listen(resource_subscriptions=uris):
+                pass
+        assert "resources/list" not in methods
+        async with client.listen(resource_subscriptions=uris[:50]) as news:
+            assert set(news.accepted.resource_subscriptions) == set(uris[:50])
+    assert methods.count("resources/list") == 1
