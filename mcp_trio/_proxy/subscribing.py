@@ -161,11 +161,13 @@ class _Opener:
         # An older server reports on one stream what any of its callers has subscribed to.
         hears_others = audience.owner is None and not speaks_stateless(session)
 
+        is_part = _part_test(uris)
+
         def take(news: Notification | None) -> None:
             if news is None:  # Any of them may have changed during the gap.
                 for uri in uris:
                     self.deliver(Notification(methods.RESOURCE_UPDATED, {"uri": uri}))
-            elif not hears_others or any(_is_part(str(news.params.get("uri")), u) for u in uris):
+            elif not hears_others or is_part(str(news.params.get("uri"))):
                 self.deliver(news)
 
         feed = Feed(client, wanted, take)
@@ -176,6 +178,13 @@ class _Opener:
         return feed.accepted
 
 
-def _is_part(uri: str, whole: str) -> bool:
-    following = uri[len(whole) :][:1]
-    return uri.startswith(whole) and (whole.endswith("/") or following in ("", "/", "?", "#"))
+def _part_test(wholes: list[str]) -> Callable[[str], bool]:
+    """Return a test of whether a URI is one of these, or lies below one.
+
+    It runs for each notification, with up to 10,000 URIs, so it has no loop in Python.
+    """
+    exact = frozenset(wholes)
+    prefixes = tuple(
+        whole + mark for whole in exact for mark in ([""] if whole.endswith("/") else "/?#")
+    )
+    return lambda uri: uri in exact or uri.startswith(prefixes)

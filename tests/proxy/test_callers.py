@@ -10,6 +10,7 @@ import trio
 
 import mcp_trio
 from mcp_trio import types
+from mcp_trio._proxy.subscribing import _part_test
 from mcp_trio.auth import Identity, ProtectedResource
 from tests.client.scripted import FORM, run
 from tests.serving.peers import call, until
@@ -204,3 +205,14 @@ async def test_arguments_in_headers_are_checked_in_front_and_sent_on():
         with await place.connect() as peer:
             lie = await peer.exchange(call("locate", region="eu"), {"Mcp-Param-Region": "us"})
     assert lie[0] == 400
+
+
+@pytest.mark.parametrize(
+    ("uri", "is_part"),
+    [
+        *((uri, True) for uri in ["a://b", "a://b/c", "a://b?c", "a://b#c", "d://e/", "d://e/f"]),
+        *((uri, False) for uri in ["a://bc", "a://", "d://e", "x" * 10]),
+    ],
+)
+def test_a_change_concerns_the_subscribers_to_its_uri_and_to_those_above_it(uri, is_part):
+    assert _part_test(["a://b", "d://e/"])(uri) == is_part
