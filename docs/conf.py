@@ -1,4 +1,4 @@
-"""Sphinx's settings, for `make docs`. The README is the front page, and its table the menu."""
+"""Sphinx's settings, for `make docs`. The README is the front page, and its tables the menu."""
 
 import builtins
 import contextlib
@@ -46,12 +46,11 @@ autodoc_default_options = {
 def add_menu(app, name, source):
     if name != root_doc:
         return
-    in_table = re.findall(r"^\| \[[^]]*\]\((docs/[\w-]+)\.md\)", source[0], re.MULTILINE)
-    on_disk = sorted(f"docs/{page.stem}" for page in (ROOT / "docs").glob("*.md"))
-    menus = {
-        "Manual": dict.fromkeys(in_table + on_disk),
-        "API reference": [f"docs/api/{module}" for module in surface.MODULES],
-    }
+    menus = {}
+    for group in source[0].split("\n### ")[1:]:  # A page that no group lists makes Sphinx warn.
+        caption, _, table = group.partition("\n")
+        menus[caption] = re.findall(r"^\| \[[^]]*\]\((docs/[\w-]+)\.md\)", table, re.MULTILINE)
+    menus["API reference"] = [f"docs/api/{module}" for module in surface.MODULES]
     for caption, pages in menus.items():
         source[0] += "\n".join(
             ["\n```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
