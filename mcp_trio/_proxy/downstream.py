@@ -9,6 +9,7 @@ from .._errors import RemoteError
 from .._log import log
 from .._rpc.call import Responder
 from .._rpc.connection import ServerCall
+from .._rpc.identity import principal
 from .._server.handshake import put_question
 from .._text import excerpt
 from .._wire import jsonrpc, revisions
@@ -25,6 +26,13 @@ _MAX_EARLY_SIZE = 64 * 1024
 
 def is_stateless(call: ServerCall) -> bool:
     return call.peer.revision == revisions.STATELESS
+
+
+def owner_of(call: ServerCall) -> object:
+    """Return what two requests have in common if they may see each other's data."""
+    if call.identity is not None or is_stateless(call):
+        return tuple(principal(call.identity))
+    return call.connection
 
 
 def offer(responder: Responder, notification: Notification) -> None:

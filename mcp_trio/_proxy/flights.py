@@ -8,10 +8,10 @@ import trio
 from .._rpc.connection import ServerCall
 from .._wire import revisions
 from .._wire.jsonrpc import meta_of
-from .downstream import Downstream
+from .downstream import Downstream, owner_of
 from .suspension import Suspension
 
-#: Seconds for which a server may still speak of a request that was cancelled. A stateless one must
+#: Seconds for which a server may still speak of a request that has ended. A stateless one must
 #: stop at once, so only what was already on its way can come.
 AFTERMATH = 30
 STATELESS_AFTERMATH = 1
@@ -36,6 +36,24 @@ class Flight:
         return meta_of(self.call.params).get(revisions.PROGRESS_TOKEN)
 
 
+class Aftermath:
+    """The callers whose requests have lately ended in one way, as far as we need to know them."""
+
+    def __init__(self) -> None:
+        self._until = 0.0
+        self._latest: object = None
+        #: When the aftermath of all callers but the latest ends.
+        self._others_until = 0.0
+
+    def note(self, caller: object, *, stateless: bool) -> None:
+        if caller != self._latest:
+            self._latest, self._others_until = caller, self._until
+        self._until = trio.current_time() + (STATELESS_AFTERMATH if stateless else AFTERMATH)
+
+    def has_other_than(self, caller: object) -> bool:
+        return trio.current_time() < (self._others_until if caller == self._latest else self._until)
+
+
 class Flights:
     """The open requests of one upstream server, by the task that sent each.
 
@@ -45,20 +63,17 @@ class Flights:
 
     def __init__(self) -> None:
         self.by_task: dict[trio.lowlevel.Task, Flight] = {}
-        self._quiet_from = 0.0
-        #: Whose cancelled requests the server may still be running; None if those of several.
-        self._canceller: object = None
+        #: Whose cancelled requests the server may still be running, by `Flight.caller`.
+        self.cancelled = Aftermath()
+        #: Whose calls may have left work in the background, by `owner_of`.
+        self.ended = Aftermath()
 
-    def note_cancelled(self, flight: Flight, *, stateless: bool) -> None:
-        now = trio.current_time()
-        is_alone = now >= self._quiet_from or self._canceller is flight.caller
-        self._canceller = flight.caller if is_alone else None
-        self._quiet_from = now + (STATELESS_AFTERMATH if stateless else AFTERMATH)
+    def forget_ended(self) -> None:
+        self.cancelled, self.ended = Aftermath(), Aftermath()
 
-    def forget_cancelled(self) -> None:
-        self._quiet_from = 0.0
-
-    def suspects(self, is_shared: bool, could_cause: Callable[[Flight], bool]) -> list[Flight]:
+    def suspects(
+        self, is_shared: bool, could_cause: Callable[[Flight], bool], *, is_question: bool
+    ) -> list[Flight]:
         """Return the requests that may have caused the message being read, newest first.
 
         They are all one caller's. If that cannot be said, the list is empty.
@@ -66,10 +81,14 @@ class Flights:
         if (carrier := self.by_task.get(trio.lowlevel.current_task())) is not None:
             return [carrier]
         flights = [flight for flight in reversed(self.by_task.values()) if could_cause(flight)]
-        if is_shared:
-            callers = {flight.caller for flight in flights}
-            if trio.current_time() < self._quiet_from:
-                callers.add(self._canceller)
-            if len(callers) > 1:
-                return []
-        return flights
+        if not is_shared or not flights:
+            return flights
+        caller, call = flights[0].caller, flights[0].call
+        if any(each.caller is not caller for each in flights):
+            return []
+        if self.cancelled.has_other_than(caller):
+            return []
+        # A refused question fails its call, which is too high a price between anonymous callers.
+        if is_question and call.identity is None:
+            return flights
+        return [] if self.ended.has_other_than(owner_of(call)) else flights

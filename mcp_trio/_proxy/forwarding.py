@@ -10,6 +10,7 @@ from .._client.calls import CallOptions
 from .._client.client import Client
 from .._client.session import Session
 from .._errors import RemoteError
+from .._host.errors import ConfigError
 from .._rpc.call import invalid_params
 from .._rpc.connection import ServerCall
 from .._server.asking import ENVELOPE
@@ -17,7 +18,7 @@ from .._text import excerpt
 from .._wire import methods, revisions
 from .._wire.jsonrpc import UNAVAILABLE, Json, meta_of, without_hop_keys
 from .audience import Audience
-from .downstream import Downstream, is_stateless
+from .downstream import Downstream, is_stateless, owner_of
 from .flights import Flight
 from .relay import UpstreamRelay
 from .suspension import Question, Suspension
@@ -99,15 +100,17 @@ class Forwarder:
             else:
                 result = await client._caller.request(method, params, _UNCHECKED)
         except FAILURES as error:
-            if not isinstance(error, RemoteError):
-                relay.flights.note_cancelled(flight, stateless=stateless)
+            if not isinstance(error, RemoteError | ConfigError):
+                relay.flights.cancelled.note(flight.caller, stateless=stateless)
             raise reply_for(error, call, from_stateless=stateless) from None
         except BaseException:
-            relay.flights.note_cancelled(flight, stateless=stateless)
+            relay.flights.cancelled.note(flight.caller, stateless=stateless)
             raise
         finally:
             del relay.flights.by_task[task]
             relay.by_token.pop(flight.token, None)
+            if self._audience.is_mixed and methods.facts(method).may_ask:
+                relay.flights.ended.note(owner_of(call), stateless=stateless)
         if about_tasks or "task" in params or result.get("resultType", "complete") != "complete":
             result = self._note_open_work(flight, params, result)
         return result if is_stateless(call) else unsigned(result)

@@ -12,10 +12,10 @@ from .._transports.client.base import Signal
 from .._wire import methods, revisions
 from .._wire.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Json, Notification
 from .audience import Audience
-from .downstream import Downstream, is_stateless, offer
+from .downstream import Downstream, is_stateless, offer, owner_of
 from .flights import Flight, Flights
 from .suspension import Question
-from .tasks import TaskTable, owner_of, task_named_in
+from .tasks import TaskTable, task_named_in
 from .translation import needs_of
 
 _UNATTRIBUTED = "the proxy cannot tell which of its callers this is for"
@@ -98,7 +98,7 @@ class UpstreamRelay:
         _deliver(record, flights, downstream)
 
     def _addressees(
-        self, params: Json, could_cause: Callable[[Flight], bool]
+        self, params: Json, could_cause: Callable[[Flight], bool], *, is_question: bool = False
     ) -> tuple[list[Flight], Downstream | None]:
         """Return the open requests of the caller whom a message is for, and that caller."""
         owner = self._audience.owner
@@ -106,7 +106,7 @@ class UpstreamRelay:
             downstream = record.downstream
             flights = self.flights.by_task.values()
             return [f for f in flights if downstream and f.downstream is downstream], downstream
-        suspects = self.flights.suspects(owner is None, could_cause)
+        suspects = self.flights.suspects(owner is None, could_cause, is_question=is_question)
         if owner is not None or not suspects:
             return suspects, owner
         # Before 2026, a task goes on speaking after its request has ended.
@@ -123,7 +123,7 @@ class UpstreamRelay:
             return partial(_refuse, error)
 
     def _answerer(self, method: str, params: Json) -> Callable[[], Awaitable[Json]]:
-        flights, downstream = self._addressees(params, lambda _: True)
+        flights, downstream = self._addressees(params, lambda _: True, is_question=True)
         if downstream is not None and downstream.has_session:
             if not self._audience.is_verbatim:
                 _check_can_take(downstream.peer.capabilities, method, params)

@@ -4,10 +4,9 @@ import attrs
 import trio
 
 from .._rpc.connection import ServerCall
-from .._rpc.identity import principal
 from .._wire.codec import footprint
 from .._wire.jsonrpc import Json, meta_of
-from .downstream import Downstream, is_stateless
+from .downstream import Downstream, owner_of
 from .flights import Flight
 
 MAX_TASKS = 10_000
@@ -17,13 +16,6 @@ MAX_LIFE = 86_400
 
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
 _FINAL = ("completed", "failed", "cancelled")
-
-
-def owner_of(call: ServerCall) -> object:
-    """Return what two requests have in common if they may see each other's tasks."""
-    if call.identity is not None or is_stateless(call):
-        return tuple(principal(call.identity))
-    return call.connection
 
 
 def task_named_in(params: Json) -> str | None:

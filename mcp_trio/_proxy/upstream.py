@@ -227,7 +227,7 @@ class Upstream:
             return
         self.relay.is_stateless = speaks_stateless(session)
         if isinstance(managed.config.target, Stdio):  # It is a new process.
-            self.relay.flights.forget_cancelled()
+            self.relay.flights.forget_ended()
         self._connections.unpark_all()
         if self.owes_news:
             self._announce(None)

@@ -135,6 +135,23 @@ async def test_a_shared_child_may_ask_its_only_caller_but_not_after_anothers_can
 
 
 @each_era
+async def test_what_a_shared_child_says_after_a_call_reaches_no_other_caller(upstream, front):
+    logs, options = [], {"protocol": front, **ANSWERS}
+    async with (
+        serving(upstream.proxy(shared=True), auth=AUTH) as place,
+        mcp_trio.open_client(as_user(place, "a"), **options) as first,
+        mcp_trio.open_client(as_user(place, "b"), on_log=logs.append, **options) as second,
+    ):
+        await first.list_tools()
+        await run(second, "say", words=["mine"])
+        await run(first, "echo")
+        # The server may be finishing the first caller's work in the background.
+        await run(second, "say", words=["whose?"])
+        assert "cannot tell which" in (await run(second, "ask", requests=[FORM]))[0]["message"]
+    assert [record.data for record in logs] == ["mine"]
+
+
+@each_era
 async def test_a_shared_childs_updates_go_to_their_subscribers(upstream, front):
     async with (
         serving(upstream.proxy(shared=True), "tcp") as place,
