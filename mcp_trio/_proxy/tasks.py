@@ -53,6 +53,12 @@ class TaskTable:
         now = trio.current_time()
         return [r for r in self.records.values() if not r.is_collected and r.expires > now]
 
+    def abandon(self) -> None:
+        """Stop waiting for the tasks of a process that has ended. Its successor may know them."""
+        self.by_token.clear()
+        for record in self.records.values():
+            record.expires = 0
+
     def is_owner(self, call: ServerCall, task_id: object) -> bool:
         record = self.records.get(task_id) if isinstance(task_id, str) else None
         return record is not None and record.owner == owner_of(call)

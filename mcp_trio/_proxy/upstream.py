@@ -228,6 +228,7 @@ class Upstream:
         self.relay.is_stateless = speaks_stateless(session)
         if isinstance(managed.config.target, Stdio):  # It is a new process.
             self.relay.flights.forget_ended()
+            self.relay.tasks.abandon()
         self._connections.unpark_all()
         if self.owes_news:
             self._announce(None)

@@ -7,11 +7,12 @@ import trio
 
 import mcp_trio
 from mcp_trio import types
+from tests.serving.peers import until
 
-from .helpers import ANSWERS, NEW, OLD, Wire, serving
+from .helpers import ANSWERS, NEW, OLD, Wire, serving, wire_to
 from .test_callers import AUTH, as_user
 
-TASK = {"taskId": "t1", "createdAt": "2026-01-01T00:00:00Z", "ttl": 60_000, "pollInterval": 10}
+TASK = {"taskId": "t1", "createdAt": "2026-01-01T00:00:00Z", "ttl": 600_000, "pollInterval": 10}
 TASK["lastUpdatedAt"] = TASK["createdAt"]
 OLD_TASKS = {
     "initialize": {
@@ -116,3 +117,14 @@ async def test_a_shared_server_of_2025_lists_and_reports_a_task_to_its_owner_alo
             for wire, listed in ((owner, 1), (other, 0)):
                 assert len((await wire.exchange("tasks/list"))[0]["result"]["tasks"]) == listed
             assert "error" in (await other.exchange("tasks/result", {"taskId": "t1"}))[0]
+
+
+async def test_a_task_that_died_with_its_server_does_not_keep_the_next_running(upstream):
+    script = {"initialize": OLD_TASKS["initialize"]}
+    async with wire_to(upstream.proxy(script, idle_timeout=0.05)) as wire:
+        await wire.greet()
+        begun = {"name": "give", "arguments": {"result": OLD_TASKS["tools/call"]}, "task": {}}
+        await wire.exchange("tools/call", begun)
+        await wire.exchange("tools/call", {"name": "die", "arguments": {}})
+        await wire.exchange("tools/list")
+        await until(lambda: not upstream.processes())
