@@ -72,7 +72,5 @@ def mount(server: Server, name: str, target: Target | ServerConfig, shared: bool
     from .mounts import Mounts
 
     check_type("shared", shared, bool, "True or False")
-    if target is server:
-        raise ValueError("a server cannot be mounted on itself")
     config = as_config(name, target)
     Mounts.of(server, Policy(shared=shared)).add(name, config)

@@ -43,7 +43,7 @@ class Mounts:
         """If ``is_whole_server``, its greeting has the servers' instructions."""
         self._server = server
         self._registry = server._registry
-        self._upstreams = Upstreams(policy, is_transparent=False)
+        self.upstreams = Upstreams(policy, is_transparent=False)
         self._is_whole_server = is_whole_server
         #: The servers' names, by the prefix of their tools.
         self._names: dict[str, str] = {}
@@ -68,16 +68,16 @@ class Mounts:
     @classmethod
     def of(cls, server: Server, policy: Policy) -> "Mounts":
         """Return the server's stage for this policy, adding one if it has none."""
-        stages: list[Mounts] = server._mounts
-        return next((m for m in stages if m._upstreams.policy == policy), None) or cls(
-            server, policy
-        )
+        fitting = [stage for stage in _stages_of(server) if stage.upstreams.policy == policy]
+        return fitting[0] if fitting else cls(server, policy)
 
     def add(self, name: str, config: ServerConfig) -> None:
         prefix = prefix_for(name, MAX_NAME_LENGTH)
-        if any(prefix in mounts._names for mounts in self._server._mounts):
+        if _leads_to(config.target, self._server):
+            raise ValueError("a server cannot be mounted on itself, not even by way of others")
+        if any(prefix in mounts._names for mounts in _stages_of(self._server)):
             raise ValueError(f"there is a server {name!r} already")
-        self._upstreams.configs[name] = self._upstreams.policy.prepare(config)
+        self.upstreams.configs[name] = self.upstreams.policy.prepare(config)
         self._names[prefix] = name
         for method in methods.LIST_CHANGES:
             self._server._announce(method)
@@ -89,7 +89,7 @@ class Mounts:
             return await local(request)
         if special == self._by_name and self._named_by(request.params.get("name")) is None:
             return await local(request)
-        visit = Visit(request, *self._upstreams.find(call_of(request)))
+        visit = Visit(request, *self.upstreams.find(call_of(request)))
         try:
             return await special(visit, local)
         finally:
@@ -134,9 +134,8 @@ class Mounts:
                 items = await lookup.list_all(visit.group, kind, 0)
         for upstream in visit.group.upstreams.values():
             upstream.owes_news |= upstream.live is None
-        theirs = [item.to_wire() for item in items]
+        theirs = own.without_own(self._registry, visit.request.method, [i.to_wire() for i in items])
         if kind is types.Tool:
-            theirs = [tool for tool in theirs if not self._registry.tools.get(tool["name"])]
             own.note_headers(self._registry, theirs)
         return result | {listing.key: [*result[listing.key], *theirs]} | cache_fields(CacheHint())
 
@@ -144,7 +143,9 @@ class Mounts:
         params = visit.request.params
         with visit.group.upstreams[str(self._named_by(params["name"]))] as upstream:
             name = await visit.own_name(upstream, params["name"])
-            return await visit.forward(upstream, params | {"name": name})
+            result = await visit.forward(upstream, params | {"name": name})
+        upstream.links.note(result)
+        return result
 
     async def _by_uri(self, visit: Visit, local: Handler) -> Json:
         if (upstream := await visit.owner_of(visit.request.params.get("uri"))) is None:
@@ -168,7 +169,9 @@ class Mounts:
         if request.method != "tasks/list":
             if (upstream := visit.holder_of(request.params.get("taskId"))) is None:
                 return await local(request)
-            return await visit.forward(upstream, request.params)
+            result = await visit.forward(upstream, request.params)
+            upstream.links.note(result)
+            return result
         result = await _own_list(request, local, "tasks")
         for each in list(visit.group.upstreams.values()):
             if each.relay.tasks.records and each.live and result.get("nextCursor") is None:
@@ -209,10 +212,22 @@ class Mounts:
 
     async def _pass_on_roots_change(self, request: Request) -> Json:
         if (call := call_of(request)).connection.session is not None:
-            for upstream in list(self._upstreams.find(call)[0].upstreams.values()):
+            for upstream in list(self.upstreams.find(call)[0].upstreams.values()):
                 if upstream.has_callers_session:
                     await upstream.notify(call, Notification(request.method, request.params))
         return await self._next_on_roots(request) if self._next_on_roots else {}
+
+
+def _stages_of(server: Server) -> list[Mounts]:
+    return [stage for stage in server._mounts if isinstance(stage, Mounts)]
+
+
+def _leads_to(target: object, server: Server) -> bool:
+    """Whether a target is this server, or passes requests on to it within this process."""
+    if not isinstance(target, Server):
+        return False
+    configs = (config for stage in target._mounts for config in stage.upstreams.configs.values())
+    return target is server or any(_leads_to(config.target, server) for config in configs)
 
 
 async def _own_list(request: Request, local: Handler, key: str) -> Json:

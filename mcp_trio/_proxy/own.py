@@ -1,6 +1,7 @@
 """What a proxy's or a mounting server's author has declared on the server itself."""
 
 from contextlib import suppress
+from typing import Any
 
 from .._rpc.pipeline import Request
 from .._server.features.registry import Registry
@@ -14,6 +15,7 @@ LISTS = {
     "resources/list": "resources",
     "resources/templates/list": "templates",
 }
+_KEYS = {"resources/list": "uri", "resources/templates/list": "uriTemplate"}
 
 _MAX_RELAYED_HEADERS = 100_000
 
@@ -43,6 +45,13 @@ def has_resource(registry: Registry, uri: object) -> bool:
 def listed(registry: Registry, method: str) -> list[Json]:
     """Return the server's own entries for a list method."""
     return [handler.listing for handler in getattr(registry, LISTS[method]).values()]
+
+
+def without_own(registry: Registry, method: str, items: list[Any]) -> list[Any]:
+    """Return another server's entries, less those that the server's own hide."""
+    field = _KEYS.get(method, "name")
+    taken = {item[field] for item in listed(registry, method)}
+    return [item for item in items if type(item) is not dict or str(item.get(field)) not in taken]
 
 
 def note_headers(registry: Registry, tools: list[object]) -> None:

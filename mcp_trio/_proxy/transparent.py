@@ -26,7 +26,7 @@ class TransparentProxy:
     def __init__(self, server: Server, policy: Policy, config: ServerConfig) -> None:
         self._registry = server._registry
         self._router = router = server._router
-        self._upstreams = Upstreams(policy, True, {_NAME: policy.prepare(config)})
+        self.upstreams = Upstreams(policy, True, {_NAME: policy.prepare(config)})
         self._built_in = frozenset(router.methods)
         self._special = {
             "initialize": self._greet,
@@ -38,6 +38,7 @@ class TransparentProxy:
             methods.LISTEN: self._listen,
             **dict.fromkeys(own.LISTS, self._list),
         }
+        server._mounts.append(self)
         router.add_detour(self._route)
         router.notification_fallback = self._notify
 
@@ -52,7 +53,7 @@ class TransparentProxy:
         return self._forward(request)
 
     async def _forward(self, request: Request) -> Json:
-        group, downstream = self._upstreams.find(call := call_of(request))
+        group, downstream = self.upstreams.find(call := call_of(request))
         upstream = group.upstreams[_NAME]
         result = await upstream.forward(call, downstream, request.method, request.params)
         if is_stateless(call) and not upstream.relay.is_stateless and (live := upstream.live):
@@ -63,7 +64,7 @@ class TransparentProxy:
         call, method = call_of(request), request.method
         if method in methods.NOTIFICATIONS and method != methods.PROGRESS:
             return {}
-        group, _ = self._upstreams.find(call)
+        group, _ = self.upstreams.find(call)
         upstream = group.upstreams[_NAME]
         if method not in (methods.PROGRESS, ROOTS_CHANGED) or upstream.has_callers_session:
             await upstream.notify(call, Notification(method, without_hop_keys(request.params)))
@@ -72,7 +73,7 @@ class TransparentProxy:
 
     async def _greet(self, request: Request, local: Handler) -> Json:
         ours = await local(request)  # This checks the params, and settles the revision.
-        group, _ = self._upstreams.find(call := call_of(request))
+        group, _ = self.upstreams.find(call := call_of(request))
         upstream = group.upstreams[_NAME]
         if request.method == "initialize" and group.audience.owner and upstream.is_at_rest:
             group.audience.introduction |= without_hop_keys(request.params) | {
@@ -108,23 +109,19 @@ class TransparentProxy:
         if request.method == "tools/list":
             own.note_headers(self._registry, items)
         if ours:
-            field = "uriTemplate" if listing.identity == "uri_template" else listing.identity
-            taken = [item[field] for item in ours]
-            items = [
-                item for item in items if type(item) is not dict or item.get(field) not in taken
-            ]
+            items = own.without_own(self._registry, request.method, items)
             is_last = result.get("nextCursor") is None
             return result | {listing.key: items + ours if is_last else items}
         return result
 
     async def _ping(self, request: Request, local: Handler) -> Json:
-        if (call := call_of(request)).connection.session is None or self._upstreams.policy.shared:
+        if (call := call_of(request)).connection.session is None or self.upstreams.policy.shared:
             return await local(request)
-        return await self._upstreams.find(call)[0].upstreams[_NAME].ping(call, request.params)
+        return await self.upstreams.find(call)[0].upstreams[_NAME].ping(call, request.params)
 
     async def _set_level(self, request: Request, local: Handler) -> Json:
         result = await local(request)
-        group, _ = self._upstreams.find(call := call_of(request))
+        group, _ = self.upstreams.find(call := call_of(request))
         upstream = group.upstreams[_NAME]
         if group.audience.is_verbatim:
             upstream.relay.chosen_log_level = call.peer.log_level  # A restart sets it again.
@@ -134,7 +131,7 @@ class TransparentProxy:
 
     async def _subscribe(self, request: Request, local: Handler) -> Json:
         uri = read_params(methods.ResourceParams, request.params).uri
-        group, downstream = self._upstreams.find(call := call_of(request))
+        group, downstream = self.upstreams.find(call := call_of(request))
         upstream = group.upstreams[_NAME]
         if downstream is None:
             return await local(request)
@@ -145,14 +142,12 @@ class TransparentProxy:
         return await self._forward(request)  # The caller gets the refusal in the server's words.
 
     async def _unsubscribe(self, request: Request, local: Handler) -> Json:
-        subscribing.unsubscribe(
-            self._upstreams.find(call_of(request))[1], request.params.get("uri")
-        )
+        subscribing.unsubscribe(self.upstreams.find(call_of(request))[1], request.params.get("uri"))
         return await local(request)
 
     async def _listen(self, request: Request, local: Handler) -> Json:
         wanted = read_params(methods.ListenParams, request.params).notifications
-        group, _ = self._upstreams.find(call := call_of(request))
+        group, _ = self.upstreams.find(call := call_of(request))
         group.audience.wants_changes.set()
         with group.upstreams[_NAME] as upstream:
             _, session = await upstream.connect(call)

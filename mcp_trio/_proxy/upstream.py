@@ -22,6 +22,7 @@ from .audience import Audience
 from .downstream import Downstream
 from .feeds import Feed
 from .forwarding import Forwarder
+from .links import Links
 from .relay import UpstreamRelay
 from .slots import ChildSlots
 from .translation import FAILURES, reply_for, speaks_stateless
@@ -54,6 +55,7 @@ class Upstream:
         """``on_rest`` is called whenever it may have come to be neither awake nor in use."""
         self.name = name
         self.relay = UpstreamRelay(audience, self._announce)
+        self.links = Links()
         self.last_used = trio.current_time()
         #: Whether callers must be told of its lists when it next connects.
         self.owes_news = False

@@ -55,7 +55,7 @@ class Visit:
             raise reply_for(error, self.call) from None
 
     async def owner_of(self, uri: object) -> Upstream | None:
-        """Return the server that lists a URI, or a template that fits it."""
+        """Return the server that lists a URI, or a template that fits it, or has linked to it."""
         if not isinstance(uri, str):
             return None
         if len(names := lookup.servers_listing(self.group, uri)) != 1:
@@ -64,6 +64,7 @@ class Visit:
                     names = lookup.servers_known_for(self.group, uri)
                 else:
                     names, self._has_listed = await lookup.servers_of(self.group, uri), True
+        names = names or [name for name, each in self.group.upstreams.items() if uri in each.links]
         if len(names) > 1:
             several = excerpt(", ".join(names))
             raise invalid_params(f"several servers ({several}) have the resource {excerpt(uri)}")

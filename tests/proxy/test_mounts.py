@@ -142,12 +142,37 @@ async def test_a_resource_that_two_servers_have_is_read_from_neither():
             await client.read_resource("notes://index")
 
 
+async def test_what_a_server_has_itself_hides_the_same_of_a_mounted_one():
+    (server := notes()).mount("n", notes())
+    server.prompt(name="n__draft")(lambda: "ours")
+    async with mcp_trio.open_client(server) as client:
+        assert len((await client.request("prompts/list"))["prompts"]) == 2
+        assert len((await client.request("resources/list"))["resources"]) == 1
+        assert len((await client.request("resources/templates/list"))["resourceTemplates"]) == 1
+
+
+@each_era
+async def test_an_unlisted_resource_that_a_result_links_to_can_be_read(upstream, front):
+    link = {"type": "resource_link", "name": "report", "uri": "made://1"}
+    script = {
+        "tools/list": {"tools": [{"name": "give", "inputSchema": {}}]},
+        "resources/read": {"contents": [{"uri": "made://1", "text": "fresh"}]},
+    }
+    server = mcp_trio.proxy({"notes": notes(), "s": upstream.target(script)})
+    async with mcp_trio.open_client(server, protocol=front) as client:
+        await client.call_tool("s__give", {"result": {"content": [link]}})
+        assert (await client.read_resource("made://1")).contents[0].text == "fresh"
+
+
 def test_what_cannot_be_mounted_is_refused():
     (server := mcp_trio.Server("own")).mount("n", notes())
     with pytest.raises(ValueError, match="already"):
         server.mount("n", notes(), shared=True)
     with pytest.raises(ValueError, match="itself"):
         server.mount("me", server)
+    (outer := mcp_trio.Server("outer")).mount("p", mcp_trio.proxy(server))
+    with pytest.raises(ValueError, match="itself"):
+        server.mount("circle", outer)
     with pytest.raises(ValueError, match="Stdio"):
         server.mount("time", "mcp-server-time")
 
