@@ -11,6 +11,8 @@ from tests.interop.npm import PREFIX
 pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900), linux_only]
 
 WRAPPER = Path(__file__).parents[2] / "docs" / "examples" / "wrapping_driver.py"
+#: The Python SDK gives up a cancellation after 5 s, so a longer patience would miss that finding.
+PATIENCE = 4
 #: Each scenario, with what it finds in the Python SDK and in the TypeScript SDK.
 FINDINGS = {
     "ignore_shutdown#1": (None, "child-gone-at-close"),
@@ -31,9 +33,12 @@ async def test_wrapping_cures_each_finding(column, driver, monkeypatch, tmp_path
             pytest.skip("the TypeScript SDK is missing: run `make interop`")
         monkeypatch.chdir(PREFIX)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    bare = await play(driver, "stdio", *FINDINGS)
+    bare = await play(driver, "stdio", *FINDINGS, seconds=PATIENCE)
     assert [trial.broken for trial in bare] == [found[column] for found in FINDINGS.values()]
     wrapped = await play(
-        [sys.executable, WRAPPER, "--exclusive", "--", *driver], "stdio", *FINDINGS
+        [sys.executable, WRAPPER, "--exclusive", "--", *driver],
+        "stdio",
+        *FINDINGS,
+        seconds=PATIENCE,
     )
     assert [(trial.broken, trial.evidence) for trial in wrapped] == [(None, [])] * len(FINDINGS)
