@@ -9,6 +9,7 @@ import trio
 from .. import types
 from .._client.client import Client
 from .._client.session import Session
+from .._client.supervisor import CANCELLED
 from .._errors import ConnectionLostError
 from .._host.managed_server import LiveServer, ManagedServer
 from .._host.server_table import ServerTable
@@ -223,7 +224,8 @@ class Upstream:
         self._session = session
         if session is None:
             self.owes_news = True
-            if (failure := managed._supervisor.failure) is not None:
+            failure = managed._supervisor.failure
+            if failure is not None and failure.args[0] != CANCELLED:
                 lost = ConnectionLostError(*failure.args[:2])  # It is without the child's stderr.
                 log.warning("lost %r: %s", managed.config.target, lost)
             return

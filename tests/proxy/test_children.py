@@ -12,7 +12,7 @@ from mcp_trio.testing import assert_no_leaks, cancel_sweep
 from tests.client.scripted import FORM, run
 from tests.serving.peers import call, http, initialize, until
 
-from .helpers import ANSWERS, NEW, OLD, alive, each_era, each_pair, serving, unruly
+from .helpers import ANSWERS, NEW, OLD, alive, each_era, each_pair, serving, unruly, wire_to
 
 
 def stdio(command):
@@ -213,3 +213,13 @@ async def test_cancelling_at_any_point_leaves_no_process(
             await run(client, tool, requests=[FORM])
 
     assert await cancel_sweep(life, teardown_limit=10) > 50
+
+
+async def test_a_cancelled_proxy_does_not_warn_that_it_has_lost_its_child(upstream, caplog):
+    async with wire_to(upstream.proxy()) as wire:
+        await wire.greet()
+        with trio.CancelScope() as scope:
+            async with mcp_trio.open_client(upstream.proxy()):
+                scope.cancel()
+                await trio.sleep_forever()
+    assert "lost" not in caplog.text
