@@ -80,6 +80,17 @@ async def check_ending(ending, status):
         assert await seconds_until_gone(tree) < 5  # It is 0.5 s on a quiet machine.
 
 
+async def test_a_host_that_never_reads_standard_error_can_still_use_it_and_end_it():
+    chatter = "import os, sys; os.write(2, b'x' * 300_000); os.execv(sys.argv[1], sys.argv[1:])"
+    async with open_proxy("--", sys.executable, "-S", "-c", chatter, *unruly()) as proxy:
+        await proxy.ask(initialize())
+        tree = await proxy.call("spawn")
+        proxy.process.terminate()
+        with trio.fail_after(PATIENCE):
+            assert await proxy.process.wait() == 128 + signal.SIGTERM
+        assert not alive(tree)
+
+
 async def test_it_ends_with_its_parent_though_its_input_stays_open():
     launcher = [sys.executable, "-S", "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
     async with open_proxy("--", *unruly(), launcher=launcher, env={"SECRET": "kept"}) as proxy:

@@ -17,6 +17,7 @@ from ..._text import printable
 from ..configs import configured
 from ..listening import LISTENING_OPTIONS, take_listening
 from ..output import aside, complain
+from ..queued_stderr import queued_stderr
 from ..running import run
 from ..targets import TARGET_OPTIONS, WebTarget, take_server
 from ..tokens import TOKEN_OPTIONS, demanding, take_tokens
@@ -94,6 +95,8 @@ def proxy(
     if shared and listening.on_stdio:
         raise click.UsageError("--shared needs --http, --ws, --tcp or --unix.")
     tokens = take_tokens(token_file, token_env, on_web=listening.on_web)
+    context = click.get_current_context()
+    context.with_resource(queued_stderr())
     adapt = partial(_adapted, may_log_in=listening.on_stdio, stderr=_show if trace else sys.stderr)
     target = _take_target(params, command, adapt)
     entries = list(target.values()) if isinstance(target, dict) else [target]
@@ -103,7 +106,7 @@ def proxy(
         from ..trace import tracing
 
         targets = [entry.target for entry in entries]
-        click.get_current_context().with_resource(tracing(*targets, both_sides=True))
+        context.with_resource(tracing(*targets, both_sides=True))
     server = mcp_trio.proxy(
         target,
         shared=shared,
