@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import trio
 
@@ -86,7 +86,9 @@ class HandshakeSession(Session):
             return await super().request(method, params, on_progress, deadline=deadline)
         except SessionExpiredError:
             if expiries == self._expiries:
-                self._notice_expiry(Signal.SESSION_EXPIRED)
+                # From inside, so that a login during the renewal stops the caller's clock too.
+                with deadline or nullcontext():
+                    self._notice_expiry(Signal.SESSION_EXPIRED)
             raise  # the client sends it again, once
 
     def _notice_expiry(self, news: Notification | Signal) -> None:

@@ -1,5 +1,7 @@
 """Finds out which revision a server speaks."""
 
+import math
+
 import trio
 
 from .._errors import (
@@ -14,7 +16,7 @@ from .._scopes.deadlines import Deadline, waiting_for_user
 from .._scopes.nurseries import open_scope
 from .._text import excerpt
 from .._wire import methods, revisions
-from .._wire.jsonrpc import STATELESS_ERRORS, UNSUPPORTED_VERSION
+from .._wire.jsonrpc import METHOD_NOT_FOUND, STATELESS_ERRORS, UNSUPPORTED_VERSION
 from .handshake import HandshakeSession
 from .session import Session, read_result
 
@@ -162,7 +164,9 @@ async def _detect(session: Session, older: HandshakeSession) -> methods.Discover
         except (RemoteError, ProtocolError) as error:
             if probe.was_turned_away:
                 raise probe.failure() from error
-            with trio.move_on_after(PROBE_TIMEOUT):
+            # A server with no `initialize` at all can only be stateless, however slow it is.
+            lacks_it = isinstance(error, RemoteError) and error.code == METHOD_NOT_FOUND
+            with trio.move_on_after(math.inf if lacks_it else PROBE_TIMEOUT):
                 await probe.done.wait()
             await probe.finish_login()
             if probe.found is None:

@@ -356,3 +356,14 @@ async def test_a_handshake_that_it_holds_back_is_blamed_on_it(autojump_clock, ca
         async with mcp_trio.open_client(build(), middleware=[stuck]):
             pytest.fail("it connected")
     assert "a middleware never passed on initialize" in caplog.text
+
+
+async def test_a_slow_server_that_has_no_handshake_is_waited_for(autojump_clock):
+    async def slow_and_stateless(request, call_next):
+        if request.method == "initialize":
+            raise mcp_trio.RemoteError(-32601, "no such method")
+        await trio.sleep(10)
+        return await call_next(request)
+
+    async with mcp_trio.open_client(build(slow_and_stateless)) as client:
+        assert client.protocol_version == NEW
