@@ -1,4 +1,5 @@
 import os
+import signal
 import sysconfig
 
 import pytest
@@ -10,3 +11,10 @@ def _scripts_on_path():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored, which its children would inherit."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -124,7 +125,9 @@ def _draw(strategy: st.SearchStrategy[Scenario], seed: int, count: int) -> list[
     def collect(scenario: Scenario) -> None:
         found.append(scenario)
 
-    with _storage_elsewhere():
+    with _storage_elsewhere(), warnings.catch_warnings():
+        # On Python 3.14, Hypothesis miscounts the references to its own generator.
+        warnings.filterwarnings("ignore", "It looks like `register_random`")
         collect()
     return found
 

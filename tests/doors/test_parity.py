@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import pydoc
+import re
 import typing
 from unittest import mock
 
@@ -81,7 +82,7 @@ def test_help_shows_real_signatures(door):
     text = " ".join(
         pydoc.render_doc(door.Client, renderer=pydoc.plaintext).replace("|", "").split()
     )
-    assert "name: str, arguments: collections.abc.Mapping[str, typing.Any]" in text
+    assert re.search(r"name: str, arguments: [\w.]*Mapping\[str, [\w.]*Any\]", text)
     assert "Call a tool." in text
     assert "*args" not in text
 

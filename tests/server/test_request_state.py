@@ -91,7 +91,7 @@ async def test_an_old_state_is_refused(monkeypatch):
     assert "expired" in (await send(server, requestState=state))["error"]["message"]
 
 
-@pytest.mark.parametrize("answers", [[], {"a": 5}, {"a": {"action": "maybe"}}])
+@pytest.mark.parametrize("answers", [[5], {"a": 5}, {"a": {"action": "maybe"}}])
 async def test_a_malformed_answer_is_refused(answers):
     assert (await send(replica(), inputResponses=answers))["error"]["code"] == -32602
 
