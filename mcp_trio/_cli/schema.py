@@ -2,46 +2,79 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 from urllib.parse import unquote
 
 import attrs
 
 _MAX_PARTS = 1000
+#: References may lead to so many times a document's own size, up to so many characters more.
+_MAX_EXPANSION, _MAX_EXPANDED = 50, 500_000
+_HOLD_SCHEMAS = ("allOf", "anyOf", "oneOf", "properties", "items", "additionalProperties", "$defs")
+
+
+class _Document:
+    """A whole schema. Once its references have led to too much, no new one is followed."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        size = len(str(root))
+        self._allowance = size + min(_MAX_EXPANSION * size, _MAX_EXPANDED)
+        self._parts: dict[tuple[int, tuple[str, ...]], list[dict[str, Any]]] = {}
+
+    def parts(self, start: Any, combinators: tuple[str, ...]) -> list[dict[str, Any]]:
+        """Return a schema and those that apply in its place, and the same ones each time."""
+        if (key := (id(start), combinators)) not in self._parts:
+            pending, found = [(start, False)], dict[int, dict[str, Any]]()
+            while pending and len(found) < _MAX_PARTS:
+                node, is_shared = pending.pop()
+                if isinstance(node, dict) and id(node) not in found:
+                    found[id(node)] = node
+                    self._allowance -= _weight(node) if is_shared else 0
+                    if self._allowance > 0:
+                        pending.append((self._resolve(node.get("$ref")), True))
+                    for name in combinators:
+                        pending += [(each, is_shared) for each in reversed(_list(node.get(name)))]
+            self._parts[key] = list(found.values())
+        return self._parts[key]
+
+    def _resolve(self, reference: Any) -> Any:
+        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+            return None
+        node = self._root
+        for step in unquote(reference).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            if isinstance(node, list) and key.isdecimal() and len(key) < 10:
+                node = node[int(key)] if int(key) < len(node) else None
+            else:
+                node = node.get(key) if isinstance(node, dict) else None
+        return node
+
+
+def _weight(part: dict[str, Any]) -> int:
+    """Return about how much there is to read in a schema, apart from its subschemas."""
+    return sum(
+        1 + len(value if key in _HOLD_SCHEMAS and isinstance(value, list | dict) else str(value))
+        for key, value in part.items()
+    )
 
 
 @attrs.frozen
 class Schema:
     """Some schemas that a value may fit, and the document that their references point into."""
 
-    root: Any
+    root: _Document
     nodes: tuple[Any, ...]
 
     @classmethod
     def of(cls, root: Any) -> "Schema":
-        return cls(root, (root,))
+        return cls(_Document(root), (root,))
 
     def _parts(self, *combinators: str) -> Iterator[dict[str, Any]]:
-        pending, seen = list(reversed(self.nodes)), set[int]()
-        while pending and len(seen) < _MAX_PARTS:
-            if isinstance(node := pending.pop(), dict) and id(node) not in seen:
-                seen.add(id(node))
-                yield node
-                pending.append(self._resolve(node.get("$ref")))
-                for key in combinators or ("allOf", "anyOf", "oneOf"):
-                    pending.extend(reversed(_list(node.get(key))))
-
-    def _resolve(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-            return None
-        node = self.root
-        for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            node = node.get(key) if isinstance(node, dict) else None
-        return node
+        names = combinators or ("allOf", "anyOf", "oneOf")
+        found = (part for node in self.nodes for part in self.root.parts(node, names))
+        return iter({id(part): part for part in islice(found, _MAX_PARTS)}.values())
 
     def _below(self, key: str) -> "Schema":
         return Schema(self.root, tuple(part[key] for part in self._parts() if key in part))
