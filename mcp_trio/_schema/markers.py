@@ -4,7 +4,9 @@ Pydantic's markers are not read here: a hint that holds one goes to `pydantic_ty
 """
 
 import datetime
+import enum
 import inspect
+import typing
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -122,6 +124,8 @@ def _is_a(marker: object, name: str) -> bool:
 def _is_beyond_us(marker: object, *, has_bounds: bool) -> bool:
     if _is_a(marker, "BaseMetadata"):
         return not has_bounds and not _is_a(marker, "Unit")
+    if typing.get_origin(marker) or isinstance(marker, typing.NewType | enum.Enum):
+        return False  # a type or a constant only labels, though it can be called or has members
     return (
         library_of(marker) in _LIBRARIES
         or (callable(marker) and not isinstance(marker, type))
@@ -159,9 +163,9 @@ def _time_zone(zone: object) -> Check:
     return _requiring(lambda time: time.utcoffset() == offset, f"it must be in {zone}")
 
 
-def refuse_as_default(default: object, expected: object) -> None:
+def refuse_as_default(default: object, expected: Iterable[object]) -> None:
     """Raise `MarkerError` for a marker in the place of a default, where nothing would read it."""
-    if isinstance(expected, type) and expected is not object and expected in type(default).__mro__:
+    if isinstance(default, enum.Enum) or any(cls in type(default).__mro__[:-1] for cls in expected):
         return
     if any(hasattr(default, sign) for sign in _SIGNS_OF_A_FIELD):
         raise MarkerError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import enum
 import re
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import attrs
 import msgspec
 import pytest
 
-from mcp_trio import Field
+from mcp_trio import Field, Server, open_client
 
 from ..server.helpers import call, listing, offering, returning, taking
 
@@ -113,3 +114,21 @@ def test_a_marker_is_no_default(default):
 def test_a_hint_that_cannot_be_used_names_its_place_and_the_cure(hint, message):
     with pytest.raises(TypeError, match=message):
         offering(taking(hint)[0])
+
+
+async def test_labels_and_defaults_that_only_look_like_markers_are_let_be():
+    mode = enum.Enum("Mode", ["default", "check"])
+    setting = attrs.make_class("Setting", {"default": attrs.field(type=int)})
+    usual = setting(1)
+
+    async def tool(
+        a: mode | None = mode.default,
+        b: setting | None = usual,
+        c: Annotated[int, list[int], mode.check] = 1,
+    ) -> str:
+        return f"{a.name} {b.default} {c}"
+
+    server = Server("labels")
+    server.tool()(tool)
+    async with open_client(server) as client:
+        assert (await client.call_tool("tool", {"c": 2})).text == "default 1 2"
