@@ -22,6 +22,7 @@ from .hashing import set_of
 from .hints import (
     LISTS,
     MAPS,
+    NO_DEFAULT,
     SETS,
     FieldError,
     Member,
@@ -33,6 +34,7 @@ from .hints import (
 )
 from .markers import read_markers
 from .members import members_of
+from .pydantic_cores import current_field
 from .validation import JSON_TYPES, Budget, OwnSchema
 
 _T = TypeVar("_T")
@@ -89,7 +91,8 @@ def keywords_loader(
     keywords = _Keywords(members, loader)
     if others is not None:
         keywords.take_others(loader(others), reserved)
-    return _in_one_budget(keywords.load) if builder.tries_twice else keywords.load
+    load = keywords.loader(in_order=builder.takes_info)
+    return _in_one_budget(load) if builder.tries_twice else load
 
 
 class _Keywords:
@@ -97,9 +100,8 @@ class _Keywords:
 
     def __init__(self, members: list[Member], loader: Callable[[Any], Loader | None]) -> None:
         loaded = [(member, loader(member.hint)) for member in members]
+        self._members = loaded
         self._known = {key: (m, load) for m, load in loaded for key in (*m.other_keys, m.key)}
-        #: Those that neither the schema nor Python sees to when they are absent.
-        self._watched = [(m, load) for m, load in loaded if m.fill or m.other_keys]
         self._reserved: frozenset[str] | None = None
         self._load_other: Loader | None = None
 
@@ -107,7 +109,31 @@ class _Keywords:
         self._load_other = load
         self._reserved = reserved | {member.name for member, _ in self._known.values()}
 
-    def load(self, data: Json) -> Json:
+    def loader(self, *, in_order: bool) -> Loader:
+        """Only ``in_order`` does a validator see the members before its own."""
+        # Neither the schema nor Python sees to some members when they are absent.
+        watches = any(member.fill or member.other_keys for member, _ in self._members)
+        return self._load_in_order if in_order or watches else self._load
+
+    def _load_in_order(self, data: Json) -> Json:
+        """Load as pydantic does, whose validators and factories see the earlier members' values."""
+        keywords: Json = {}
+        earlier: Json = {}
+        for member, load in self._members:
+            given = next((key for key in (member.key, *member.other_keys) if key in data), None)
+            token = current_field.set((member.name, earlier))
+            try:
+                if given is not None:
+                    keywords |= self._load({given: data[given]})
+                if member.name not in keywords:
+                    keywords |= _filled(member, load, earlier)
+            finally:
+                current_field.reset(token)
+            if (value := keywords.get(member.name, member.default)) is not NO_DEFAULT:
+                earlier[member.name] = value
+        return keywords | self._load({k: v for k, v in data.items() if k not in self._known})
+
+    def _load(self, data: Json) -> Json:
         keywords = {}
         for key, value in data.items():
             if (known := self._known.get(key)) is not None:
@@ -122,17 +148,17 @@ class _Keywords:
                         raise
             elif self._reserved is not None and key not in self._reserved:
                 keywords[key] = load_member(key, self._load_other, value)
-        for member, load in self._watched:
-            if member.name not in keywords:
-                self._fill(keywords, member, load)
         return keywords
 
-    def _fill(self, keywords: Json, member: Member, load: Loader | None) -> None:
-        if member.required:
-            raise FieldError([((), f'"{member.key}" is a required property')])
-        if member.fill is not None:
-            load = load if member.loads_default else None
-            keywords[member.name] = load_member(member.key, load, member.fill(keywords))
+
+def _filled(member: Member, load: Loader | None, earlier: Json) -> Json:
+    """Return the keyword for an absent member, unless Python supplies it."""
+    if member.required and (member.fill or member.other_keys):
+        raise FieldError([((), f'"{member.key}" is a required property')])
+    if member.fill is None:
+        return {}
+    load = load if member.loads_default else None
+    return {member.name: load_member(member.key, load, member.fill(earlier))}
 
 
 class _Builder:
@@ -142,6 +168,8 @@ class _Builder:
         self._lenient = lenient
         #: Whether any of its loaders may go over a part of a value more than once.
         self.tries_twice = False
+        #: Whether any of them has a pydantic validator that takes ``info``.
+        self.takes_info = False
         #: The hints being built, each with a place for its loader, which recursive ones need.
         self._open: list[tuple[Any, list[Loader]]] = []
 
@@ -182,7 +210,8 @@ class _Builder:
         return check_and_load
 
     def _pydantic(self, hint: Any) -> Loader:
-        load = pydantic_types.loader(hint, self.guarded_loader, lenient=self._lenient)
+        load, takes_info = pydantic_types.loader(hint, self.guarded_loader, lenient=self._lenient)
+        self.takes_info |= takes_info
         listed = functools.cache(lambda: OwnSchema(schema_of(hint)))
 
         def load_or_repair(value: Any) -> Any:
@@ -203,7 +232,7 @@ class _Builder:
         if is_union(hint):
             return self._union(arguments)
         if is_record(hint):
-            keywords = _Keywords(members_of(hint), self.loader).load
+            keywords = _Keywords(members_of(hint), self.loader).loader(in_order=self.takes_info)
             return lambda data: kind(**keywords(data))
         if kind in MAPS:
             return self._mapping(*arguments or (str, Any))

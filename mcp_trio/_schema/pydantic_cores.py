@@ -5,6 +5,7 @@ bounds the work in recursive unions, and lets other threads run between the item
 """
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,10 @@ _A_NUMBER = {
 }
 
 
+#: The name of the parameter or field that is being loaded, and the values of those before it.
+current_field: ContextVar[tuple[str, Json] | None] = ContextVar("mcp_trio.field", default=None)
+
+
 class TooManyStepsError(Exception):
     """The error that ends a validation. Pydantic would take a ValueError for a bad field."""
 
@@ -41,6 +46,7 @@ class Hardening:
     Attributes:
         schema: The result.
         is_recursive: Whether validating takes steps from the current `Budget`.
+        takes_info: Whether any validator may look at `current_field`.
     """
 
     def __init__(self, schema: Any, validator_of: Callable[[Json], Any], *, lenient: bool) -> None:
@@ -51,6 +57,7 @@ class Hardening:
         raw = (node for node in _nodes(schema) if node.get("type") in _TAKE_ANYTHING)
         self._lax = reachable(graph, (name for node in raw for name in _references(node)))
         self.is_recursive = bool(self._recursive)
+        self.takes_info = False
         self.schema = self._rewrite(schema, lax=lenient)
 
     def _rewrite(self, node: Json, *, lax: bool) -> Json:
@@ -60,6 +67,9 @@ class Hardening:
         for key in _HOLD_SCHEMAS & node.keys():
             inner = partial(self._rewrite, lax=lax or key == "keys_schema")  # a key is always text
             node[key] = _map_children(key, node[key], inner)
+        if isinstance(call := node.get("function"), dict) and call["type"] == "with-info":
+            self.takes_info = True
+            node["function"] = call | {"function": partial(_with_siblings, call["function"])}
         name = {"ref": node.pop("ref")} if "ref" in node else {}
         if kind in ("int", "float", "bool"):
             node = node if lax or "strict" in node else _not_from_text(node)
@@ -114,6 +124,23 @@ def _references(schema: Json) -> Iterator[str]:
 def _function(when: str, function: Callable[[Any], Any], schema: Json) -> Json:
     call = {"type": "no-info", "function": function}
     return {"type": f"function-{when}", "function": call, "schema": schema}
+
+
+class _Info:
+    """A ``ValidationInfo`` for a value that pydantic does not know to be a field."""
+
+    def __init__(self, info: Any, field_name: str, data: Json) -> None:
+        self._info, self.field_name, self.data = info, field_name, data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._info, name)
+
+
+def _with_siblings(validator: Callable[..., Any], *arguments: Any) -> Any:
+    *rest, info = arguments
+    if getattr(info, "data", None) is None and (field := current_field.get()) is not None:
+        info = _Info(info, *field)
+    return validator(*rest, info)
 
 
 def _not_from_text(node: Json) -> Json:

@@ -252,8 +252,13 @@ def describe(hint: Any, describe_ours: Callable[[Any], Json], *, as_result: bool
     return dict(rewritten(schema, finish))
 
 
-def loader(hint: Any, load_ours: Callable[[Any], _Convert | None], *, lenient: bool) -> _Convert:
-    """Return a function that validates a JSON value, and raises ValueError, naming the field."""
+def loader(
+    hint: Any, load_ours: Callable[[Any], _Convert | None], *, lenient: bool
+) -> tuple[_Convert, bool]:
+    """Return a function that validates a JSON value, and whether it looks at `current_field`.
+
+    The function raises ValueError, naming the field.
+    """
     import pydantic
     from pydantic_core import SchemaValidator
 
@@ -277,7 +282,7 @@ def loader(hint: Any, load_ours: Callable[[Any], _Convert | None], *, lenient: b
                 "it is nested too deeply for a union of models that has no discriminator"
             ) from None
 
-    return load
+    return load, hardened.takes_info
 
 
 def dumper(hint: Any, dump_ours: Callable[[Any], _Convert]) -> _Convert:

@@ -381,3 +381,24 @@ trio.run(main)
 assert not [name for name in sys.modules if name.startswith("pydantic")]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+async def test_a_parameters_validator_and_factory_see_the_parameters_before_it():
+    def after_start(value, info):
+        if value < info.data["start"]:
+            raise ValueError(f"{info.field_name} is before the start")
+        return value
+
+    async def span(
+        start: int = 3,
+        end: Annotated[int, AfterValidator(after_start)] = 9,
+        middle: int = Field(default_factory=lambda data: (data["start"] + data["end"]) // 2),
+    ) -> int:
+        return middle
+
+    server = mcp_trio.Server("spans")
+    server.tool()(span)
+    async with mcp_trio.open_client(server) as client:
+        assert (await client.call_tool("span", {})).text == "6"
+        assert (await client.call_tool("span", {"end": 2, "start": 0})).text == "1"
+        assert "end is before the start" in (await client.call_tool("span", {"end": 2})).text
