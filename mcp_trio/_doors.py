@@ -17,10 +17,11 @@ from ._client.listening import Subscription
 from ._extensions.tasks.handle import Task
 from ._host.host import Host
 from ._host.status import ServerStatus, StatusQueue
+from ._os.wakeup import open_wakeup_pair
 from ._rpc.pipeline import Handler, Middleware, Request, check_middleware
 from ._scopes import blocking
 from ._scopes.blocks import async_block
-from ._scopes.portal import Group, Job, Portal, Reader
+from ._scopes.portal import Group, Job, Portal, Reader, Worker
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
@@ -33,7 +34,7 @@ class Door(abc.ABC):
     """The portal of one client or host, and the way back from it to the application's code."""
 
     def __init__(self) -> None:
-        self.portal = Portal()
+        self.portal = Portal(Worker(open_wakeup_pair))
 
     @abc.abstractmethod
     def _runs_on_trio(self, function: Callable[..., Any]) -> bool:

@@ -38,14 +38,16 @@ class Waiter:
 
     def wait(self, result: Result[Any], *, refuse: bool = False) -> None:
         result.subscribe(self._wake)
-        while not result.is_set or self._callbacks:
+        while result.outcome is None or self._callbacks:
             if self._callbacks:
                 callback = self._callbacks[0]  # it stays, to be refused if we are interrupted
                 (callback.refuse if refuse else callback.run)()
                 self._callbacks.popleft()
             else:
-                with suppress(queue.Empty):
+                try:  # noqa: SIM105 - this is on the path of every call
                     self._wakeups.get(timeout=_POLL)
+                except queue.Empty:
+                    pass
 
     def _wake(self) -> None:
         self._wakeups.put(None)
@@ -73,6 +75,8 @@ def _check_thread(portal: Portal) -> None:
 def run(group: Group, function: Callable[[], Awaitable[_T]], waiter: Waiter | None = None) -> _T:
     """Run an async function in a portal. Ctrl-C cancels it, and is raised once it has unwound.
 
+    A request comes with the ``waiter`` that runs its callbacks.
+
     Raises:
         Aborted: The group ended first.
     """
@@ -80,7 +84,7 @@ def run(group: Group, function: Callable[[], Awaitable[_T]], waiter: Waiter | No
     job = Job(group, function, waiter)
     waiting = waiter or Waiter()
     try:
-        job.start()
+        job.start(is_request=waiter is not None)
         waiting.wait(job.result)
     except BaseException:
         _see_through(job.cancel, lambda: waiting.wait(job.result, refuse=True))

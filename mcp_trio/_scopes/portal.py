@@ -4,8 +4,8 @@ A `Portal` is the thread. A `Job` is an async function that runs there, and a `B
 with`` block that a job holds open. Nothing here waits: each hands back a `Result`, which a thread
 or an asyncio task awaits in its own way.
 
-Ctrl-C can interrupt the outside caller between any two bytecodes. So the outside takes no lock, and
-each of its steps may be repeated. Every decision is made in Trio's thread.
+Ctrl-C can interrupt the outside caller between any two bytecodes. So the outside takes no lock that
+is written in Python, and each of its steps may be repeated or left half done.
 """
 
 import atexit
@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeVar
 import outcome
 import trio
 
+from .._errors import ConnectError
 from .blocks import async_block
 from .deadlines import forget_deadlines
 from .nurseries import is_cancellation, open_scope
@@ -30,6 +31,10 @@ _current_job: contextvars.ContextVar["Job[Any] | None"] = contextvars.ContextVar
     "mcp_trio_job", default=None
 )
 _open_blocks: set["MainBlock[Any]"] = set()
+#: Gains an item in the child of each fork. Its length is quicker to read than the process id.
+_forks: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 class Aborted(BaseException):
@@ -74,14 +79,15 @@ class Group:
     def __init__(self, portal: "Portal") -> None:
         self.portal = portal
         self.nursery: trio.Nursery | None = None
+        self.worker: Worker | None = None
 
     @async_block
-    async def open(self) -> AsyncIterator[None]:
+    async def open(self) -> AsyncIterator[trio.Nursery]:
         """Take jobs for the length of the block, and then abort those that are left."""
         async with open_scope() as nursery:
             self.nursery = nursery
             try:
-                yield
+                yield nursery
             finally:
                 self.nursery = None
 
@@ -89,17 +95,18 @@ class Group:
 class Portal:
     """The way into one Trio thread. A `MainBlock` starts the thread, and ends it."""
 
-    def __init__(self) -> None:
+    def __init__(self, worker: "Worker | None" = None) -> None:
         #: The group of the jobs that may last as long as the thread.
         self.jobs = Group(self)
+        self.jobs.worker = worker
         self.thread: threading.Thread | None = None
         self.token: trio.lowlevel.TrioToken | None = None
-        self._pid = os.getpid()
+        self._generation = len(_forks)
 
     @property
     def is_inherited(self) -> bool:
         """Whether this is a copy in a forked process, which has no such thread."""
-        return os.getpid() != self._pid
+        return len(_forks) != self._generation
 
     def soon(self, function: Callable[[], object]) -> bool:
         """Call ``function`` in Trio's thread, in turn. Return False if Trio is not running."""
@@ -147,11 +154,14 @@ class Job(Generic[_T]):
         self.task: trio.lowlevel.Task | None = None
         self._group = group
         self._function = function
-        self._context = contextvars.copy_context()
         self._scope: trio.CancelScope | None = None
 
-    def start(self) -> None:
-        if not self.portal.soon(self._spawn):
+    def start(self, *, is_request: bool = False) -> None:
+        """Only a request may have the group's `Worker`, which a wait for events would keep."""
+        context, worker = contextvars.copy_context(), self._group.worker
+        if is_request and worker and not self.portal.is_inherited and worker.offer(self, context):
+            return
+        if not self.portal.soon(lambda: context.run(self._spawn)):
             self._abort()
 
     def cancel(self) -> None:
@@ -167,7 +177,7 @@ class Job(Generic[_T]):
             self._abort()
         else:
             self._scope = trio.CancelScope()
-            self._context.run(self._group.nursery.start_soon, self._run, self._scope)
+            self._group.nursery.start_soon(self._run_alone, self._scope)
 
     def _cancel(self) -> None:
         self.caller = None
@@ -176,17 +186,80 @@ class Job(Generic[_T]):
         else:
             self._scope.cancel()
 
-    async def _run(self, scope: trio.CancelScope) -> None:
+    async def _run_alone(self, scope: trio.CancelScope) -> None:
+        with scope:  # the result is set inside, so that leaving overlaps with the caller's waking
+            self.result.set(await self._run(scope))
+
+    async def _run(self, scope: trio.CancelScope) -> "outcome.Outcome[_T]":
+        """Call the function, in a task that has the job's context and is inside ``scope``."""
         _current_job.set(self)
         forget_deadlines()  # those of a callback's caller may belong to another thread
-        self.task = trio.lowlevel.current_task()
-        with scope:  # the result is set inside, so that leaving overlaps with the caller's waking
-            ending = await outcome.acapture(self._function)
-            self.caller = None
-            if isinstance(ending, outcome.Error) and is_cancellation(ending.error):
-                self._abort()
-            else:
-                self.result.set(ending)
+        self.task, self._scope = trio.lowlevel.current_task(), scope
+        try:
+            return outcome.Value(await self._function())
+        except BaseException as error:  # noqa: BLE001
+            return outcome.Error(Aborted() if is_cancellation(error) else error)
+        finally:
+            self.caller = self._scope = None  # the scope may go on to serve another job
+
+
+class Worker:
+    """A task that stays, and runs one job at a time. A job that finds it busy gets a new task.
+
+    It sleeps on a socket of its own, so a request goes out in the very step that wakes it. The way
+    through ``run_sync_soon`` takes three steps, a new task and a new cancel scope.
+    """
+
+    def __init__(self, open_sockets: Callable[[], tuple[Any, Any]]) -> None:
+        self._open_sockets = open_sockets
+        #: The task, from when it is free until a job is offered.
+        self._free: trio.lowlevel.Task | None = None
+        self._job: Job[Any] | None = None
+        self._lock = threading.RLock()  # a signal's handler may make a call
+        self._ringer: Any = None
+
+    def offer(self, job: Job[Any], context: contextvars.Context) -> bool:
+        """From any thread, hand over a job. Return False if the worker is busy or has ended."""
+        with self._lock:
+            if (task := self._free) is None:
+                return False
+            # Python runs no signal's handler between these lines, which call none of its code.
+            self._free, self._job = None, job
+            task.context = context  # Trio enters it when the task's next step begins
+            self._ringer.send(b"\0")
+        return True
+
+    async def run(self) -> None:
+        try:
+            bell, self._ringer = self._open_sockets()
+        except OSError:  # with no descriptor to spare, each job gets a task
+            return
+        task = trio.lowlevel.current_task()
+        own_context = task.context
+        with bell, self._ringer:
+            try:
+                self._free = task
+                while True:
+                    with trio.CancelScope() as scope:  # it lasts until a job is cancelled
+                        while True:
+                            await trio.lowlevel.wait_readable(bell)
+                            bell.recv(1)
+                            await self._serve(scope, task, own_context)
+            finally:
+                with self._lock:  # so that nobody is writing to the socket when it is closed
+                    self._free = None
+                if self._job is not None:
+                    self._job._abort()
+
+    async def _serve(
+        self, scope: trio.CancelScope, task: trio.lowlevel.Task, own_context: contextvars.Context
+    ) -> None:
+        job, self._job = self._job, None
+        assert job is not None
+        ending = job.result.outcome or await job._run(scope)  # it may be cancelled already
+        task.context = own_context
+        self._free = task  # before the caller wakes, so that its next call finds the worker free
+        job.result.set(ending)
 
 
 class Block(Generic[_T]):
@@ -262,7 +335,10 @@ class MainBlock(Block[_T]):
         self.portal.thread = threading.Thread(
             target=context.run, args=[self._run_trio], name="mcp-trio portal", daemon=True
         )
-        self.portal.thread.start()
+        try:
+            self.portal.thread.start()
+        except RuntimeError as error:
+            raise ConnectError(f"cannot start a thread for Trio: {error}") from error
 
     def stop(self, *, hurry: bool) -> None:
         if self._race.setdefault("winner", "caller") == "caller" or self.portal.is_inherited:
@@ -282,6 +358,9 @@ class MainBlock(Block[_T]):
             _open_blocks.add(self)
             ending = outcome.capture(trio.run, self._main)
             _open_blocks.discard(self)
+            cause = ending.error if isinstance(ending, outcome.Error) else None
+            if isinstance(cause, OSError) and self.portal.token is None:
+                ending = outcome.Error(ConnectError(f"cannot start Trio: {cause}"))
             self._end(ending)
 
     async def _main(self) -> None:
@@ -290,7 +369,9 @@ class MainBlock(Block[_T]):
         _current_job.set(None)
         forget_deadlines()
         if not self._is_cancelled:
-            async with self.portal.jobs.open():
+            async with (jobs := self.portal.jobs).open() as nursery:
+                if jobs.worker is not None:
+                    nursery.start_soon(jobs.worker.run)
                 with self._scope:
                     await self._hold()
 

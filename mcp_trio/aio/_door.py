@@ -20,8 +20,10 @@ _U = TypeVar("_U")
 
 
 def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *args: object) -> None:
-    with suppress(RuntimeError):  # the loop is closed, so nobody is left to tell
+    try:  # noqa: SIM105 - this is on the path of every call
         loop.call_soon_threadsafe(function, *args)
+    except RuntimeError:  # the loop is closed, so nobody is left to tell
+        pass
 
 
 class _Waiter:
@@ -40,29 +42,38 @@ class _Waiter:
     async def wait(self, result: Result[Any], hurry: Callable[[], object]) -> None:
         # It wakes through the loop's queue even if the result is there already, so that the loop
         # has first seen every callback that Trio's thread cancelled on the way to that result.
-        arrived = asyncio.Event()
-        result.subscribe(partial(_soon, self.loop, arrived.set))
-        while not arrived.is_set():
-            await self._hold_back_interruption(arrived.wait(), hurry)
+        has_arrived = False
+
+        def arrive() -> None:
+            nonlocal has_arrived
+            has_arrived = True
+            if not wakeup.done():
+                wakeup.set_result(None)
+
+        result.subscribe(partial(_soon, self.loop, arrive))
+        while not has_arrived:
+            wakeup: asyncio.Future[None] = self.loop.create_future()
+            try:
+                await wakeup
+            except BaseException as error:  # noqa: BLE001
+                self._hold_back(error, hurry)
 
     async def wait_for_tasks(self, tasks: Collection[asyncio.Task[Any]]) -> None:
         me = asyncio.current_task()  # a callback may itself end the block
         ours = [task for task in list(tasks) if task.get_loop() is self.loop and task is not me]
         while left := [task for task in ours if not task.done()]:
-            await self._hold_back_interruption(asyncio.wait(left), lambda: None)
+            try:
+                await asyncio.wait(left)
+            except BaseException as error:  # noqa: BLE001
+                self._hold_back(error, lambda: None)
 
-    async def _hold_back_interruption(
-        self, wait: Awaitable[object], hurry: Callable[[], object]
-    ) -> None:
-        try:
-            await wait
-        except GeneratorExit:  # the coroutine is being destroyed, and may not wait any more
+    def _hold_back(self, error: BaseException, hurry: Callable[[], object]) -> None:
+        if isinstance(error, GeneratorExit):  # the coroutine is being destroyed, and may not wait
             hurry()
-            raise
-        except BaseException as error:  # noqa: BLE001
-            if self.interruption is None:
-                self.interruption = error
-                hurry()
+            raise error
+        if self.interruption is None:
+            self.interruption = error
+            hurry()
 
     def raise_if_interrupted(self) -> None:
         if self.interruption is not None:
@@ -139,10 +150,10 @@ class AsyncioDoor(Door):
     ) -> AbstractAsyncContextManager[_U]:
         return _AsyncioBlock(Block(self.portal, partial(wrapping, make, wrap)))
 
-    async def run(self, function: Callable[[], Awaitable[_T]]) -> _T:
+    async def run(self, function: Callable[[], Awaitable[_T]], *, is_request: bool = False) -> _T:
         """Run one of Trio's functions. Cancelling this cancels it, and waits until it is over."""
         try:
-            return await _run(self.portal.jobs, function)
+            return await _run(self.portal.jobs, function, is_request=is_request)
         except Aborted:
             raise self.portal.closed_error() from None
 
@@ -175,10 +186,12 @@ class AsyncioDoor(Door):
             raise asyncio.CancelledError from None
 
 
-async def _run(group: Group, function: Callable[[], Awaitable[_T]]) -> _T:
+async def _run(
+    group: Group, function: Callable[[], Awaitable[_T]], *, is_request: bool = False
+) -> _T:
     waiter = _Waiter()
     job = Job(group, function, waiter)
-    job.start()
+    job.start(is_request=is_request)
     await waiter.wait(job.result, job.cancel)
     if waiter.unwinding:
         await waiter.wait_for_tasks(waiter.unwinding)

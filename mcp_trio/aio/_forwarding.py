@@ -15,7 +15,8 @@ def forward(
 
     @functools.wraps(method)
     async def forwarded(self: Any, /, *args: _P.args, **options: _P.kwargs) -> _T:
-        value: _T = await self._door.run(self._door.invoke(method, self._inner, *args, **options))
+        call = self._door.invoke(method, self._inner, *args, **options)
+        value: _T = await self._door.run(call, is_request=True)
         return value
 
     return forwarded

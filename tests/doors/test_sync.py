@@ -278,3 +278,40 @@ os.wait()
 client.ping()
 """
     assert "open one after the fork" in run_program("sync", body)
+
+
+def test_calls_in_turn_share_one_task_but_no_context_and_no_cancellation():
+    seen = []
+
+    async def note(request, call_next):
+        if request.method == "tools/call":
+            seen.append((trio.lowlevel.current_task(), user.get()))
+            user.set("left behind")
+        return await call_next(request)
+
+    def add_as(name):
+        user.set(name)
+        client.call_tool("add", {"a": 1, "b": 2})
+
+    with sync.open_client(Notes(), middleware=[note]) as client:
+        client.list_tools()
+        contextvars.copy_context().run(add_as, "ann")
+        with pytest.raises(RequestTimeoutError):
+            client.call_tool("hold", timeout=0.05)
+        client.call_tool("add", {"a": 1, "b": 2})
+    assert (seen[0][1], seen[-1][1]) == ("ann", "nobody")
+    assert len({task for task, _ in seen}) == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [(threading.Thread, "start", RuntimeError), (trio, "run", OSError)],
+    ids=["thread", "descriptor"],
+)
+def test_a_machine_that_cannot_run_trio_gives_a_connect_error(owner, name, error, monkeypatch):
+    def refuse(*args):
+        raise error("none is left")
+
+    monkeypatch.setattr(owner, name, refuse)
+    with pytest.raises(ConnectError, match="none is left"), sync.open_client(Notes()):
+        pass
