@@ -25,8 +25,14 @@ BOUNDS = ("ge", "gt", "le", "lt", "multiple_of", "pattern", "min_length", "max_l
 
 #: Libraries whose markers check or supply a value in a way that only they can carry out.
 _LIBRARIES = frozenset(
-    {"attr", "attrs", "beartype", "cattrs", "cyclopts", "dataclasses", "fastapi", "fastmcp"}
-    | {"marshmallow", "mcp", "pydantic", "typer", "voluptuous"}
+    {"attr", "attrs", "beartype", "cattrs", "dataclasses", "fastapi", "fastmcp"}
+    | {"marshmallow", "mcp", "pydantic", "voluptuous"}
+)
+#: A function may be a command too. These libraries' markers check nothing unless told to.
+_COMMAND_LINE_LIBRARIES = ("cyclopts", "typer")
+_COMMAND_LINE_CHECKS = (
+    *("callback", "click_type", "converter", "exists", "formats"),
+    *("max", "min", "parser", "validator"),
 )
 _SIGNS_OF_A_CHECK = ("validate", "is_valid", "check", "dependency")
 _SIGNS_OF_A_FIELD = ("default", "_default", "default_factory", "factory", "dependency")
@@ -126,6 +132,9 @@ def _is_beyond_us(marker: object, *, has_bounds: bool) -> bool:
         return not has_bounds and not _is_a(marker, "Unit")
     if typing.get_origin(marker) or isinstance(marker, typing.NewType | enum.Enum):
         return False  # a type or a constant only labels, though it can be called or has members
+    if library_of(marker) in _COMMAND_LINE_LIBRARIES:
+        settings = (getattr(marker, name, None) for name in _COMMAND_LINE_CHECKS)
+        return any(each is not False and each not in (None, (), []) for each in settings)
     return (
         library_of(marker) in _LIBRARIES
         or (callable(marker) and not isinstance(marker, type))

@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..._text import printable
 from .._trial import Event
-from .findings import Finding, Report
+
+if TYPE_CHECKING:
+    from .findings import Finding, Report
 
 _SHOWN_EVENTS = 60
 _SHOWN_STDERR = 200_000
@@ -31,7 +34,7 @@ def _text(value: object) -> str:
     return escape(printable(str(value))).encode("utf-8", "backslashreplace").decode()
 
 
-def page(report: Report) -> str:
+def page(report: "Report") -> str:
     groups, style = report._groups(), Path(__file__).with_name("page.css").read_text("utf-8")
     outcome = "failed" if report.findings else "open" if report.inconclusive else "passed"
     numbers = {id(finding): number for number, finding in enumerate(report.findings, 1)}
@@ -61,7 +64,7 @@ def page(report: Report) -> str:
     return "\n".join([*parts, _coverage(report), "</html>\n"])
 
 
-def _level(finding: Finding) -> str:
+def _level(finding: "Finding") -> str:
     return f'<span class="level {finding.level}">{finding.level}</span>'
 
 
@@ -76,7 +79,7 @@ def _folded(summary: str, text: str | None) -> str:
     )
 
 
-def _finding(finding: Finding, anchor: str, *, is_first: bool = True) -> str:
+def _finding(finding: "Finding", anchor: str, *, is_first: bool = True) -> str:
     scenario, trial = finding._scenario, finding._trial
     section = finding._invariant.section_in(scenario.protocol)
     link = (
@@ -131,7 +134,7 @@ def _diagram(timeline: list[Event]) -> str:
     return f'<ol class="diagram">{"".join(rows)}</ol>'
 
 
-def _coverage(report: Report) -> str:
+def _coverage(report: "Report") -> str:
     states = sorted({state for state, _ in report._met})
     head = "".join(f'<th scope="col">{_text(state)}' for state in states)
     rows = []
