@@ -132,3 +132,13 @@ async def test_labels_and_defaults_that_only_look_like_markers_are_let_be():
     server.tool()(tool)
     async with open_client(server) as client:
         assert (await client.call_tool("tool", {"c": 2})).text == "default 1 2"
+
+
+async def test_a_command_lines_marker_is_let_be_unless_it_checks():
+    option = attrs.make_class("OptionInfo", ["help", "min", "exists"])
+    option.__module__ = "typer.models"
+    tool, given = taking(Annotated[int, option("How many", None, False)])
+    await call(tool, {"x": 3})
+    assert given == [3]
+    with pytest.raises(TypeError, match="cannot be honoured"):
+        offering(taking(Annotated[int, option("How many", 0, False)])[0])
