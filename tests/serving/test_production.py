@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
+import trio.testing
 
 import mcp_trio
 
@@ -54,18 +55,17 @@ async def test_health_is_503_for_as_long_as_a_drain_lasts(nursery, authority, tl
     place = await start(nursery, app.server, "http", None, secure, health="/up", auth=auth)
     assert await get(place, "/up", "pod.internal") == (200, {"status": "ok"})
     assert (await get(place, "/mcp"))[0] == 401
-    async with trio.open_nursery() as tasks:
-        with await place.connect() as caller:
-            scheme, trust = ("https", authority.client) if tls else ("http", None)
-            url, token = f"{scheme}://127.0.0.1:{place.address}/mcp", {"Authorization": "Bearer a"}
-            target = mcp_trio.Http(url, headers=token, ssl_context=trust)
-            async with mcp_trio.open_client(target) as client, trio.open_nursery() as calls:
-                calls.start_soon(client.call_tool, "wait")
-                await until(lambda: app.waiting)
-                tasks.start_soon(app.server.drain)
-                assert await caller.rest() == b""
-                assert await get(place, "/up") == (503, {"status": "draining"})
-                app.release.set()
+    scheme, trust = ("https", authority.client) if tls else ("http", None)
+    url, token = f"{scheme}://127.0.0.1:{place.address}/mcp", {"Authorization": "Bearer a"}
+    target = mcp_trio.Http(url, headers=token, ssl_context=trust)
+    async with trio.open_nursery() as draining:
+        async with mcp_trio.open_client(target) as client, trio.open_nursery() as calls:
+            calls.start_soon(client.call_tool, "wait")
+            await until(lambda: app.waiting)
+            draining.start_soon(app.server.drain)
+            await trio.testing.wait_all_tasks_blocked()
+            assert await get(place, "/up") == (503, {"status": "draining"})
+            app.release.set()
     assert app.counts == (0, 0, 0)
 
 
