@@ -34,5 +34,5 @@ async def test_what_it_does_well_gives_no_finding(driver, transport, protocol, m
 
 
 async def test_a_descendant_is_found_to_survive_close(driver):
-    (trial,) = await play(driver, "stdio", "connect#3", patience=3)
+    (trial,) = await play(driver, "stdio", "connect#3", seconds=3)
     assert trial.broken == "descendants-reaped"

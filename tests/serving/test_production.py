@@ -58,14 +58,17 @@ async def test_health_is_503_for_as_long_as_a_drain_lasts(nursery, authority, tl
     scheme, trust = ("https", authority.client) if tls else ("http", None)
     url, token = f"{scheme}://127.0.0.1:{place.address}/mcp", {"Authorization": "Bearer a"}
     target = mcp_trio.Http(url, headers=token, ssl_context=trust)
-    async with trio.open_nursery() as draining:
-        async with mcp_trio.open_client(target) as client, trio.open_nursery() as calls:
-            calls.start_soon(client.call_tool, "wait")
-            await until(lambda: app.waiting)
-            draining.start_soon(app.server.drain)
-            await trio.testing.wait_all_tasks_blocked()
-            assert await get(place, "/up") == (503, {"status": "draining"})
-            app.release.set()
+    async with (
+        trio.open_nursery() as draining,
+        mcp_trio.open_client(target) as client,
+        trio.open_nursery() as calls,
+    ):
+        calls.start_soon(client.call_tool, "wait")
+        await until(lambda: app.waiting)
+        draining.start_soon(app.server.drain)
+        await trio.testing.wait_all_tasks_blocked()
+        assert await get(place, "/up") == (503, {"status": "draining"})
+        app.release.set()
     assert app.counts == (0, 0, 0)
 
 
