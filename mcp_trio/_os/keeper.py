@@ -49,6 +49,8 @@ def _open_process_table() -> int:
     for pid, fd in reversed(_table_holders.copy().items()):
         with suppress(OSError):  # It may have exited.
             return os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR)
+    if not hasattr(os, "memfd_create"):  # Conda builds Python for an older C library.
+        return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
     return os.memfd_create("mcp-trio process table")
 
 
