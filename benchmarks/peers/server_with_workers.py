@@ -9,6 +9,7 @@ import mcp_trio
 from .ours_server import server
 
 QUIET = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-WORKERS = [subprocess.Popen(["sleep", "120"], start_new_session=own, **QUIET) for own in (0, 1)]
+# They must outlast the whole section, or a bridge that leaks them would seem not to.
+WORKERS = [subprocess.Popen(["sleep", "900"], start_new_session=own, **QUIET) for own in (0, 1)]
 
 trio.run(mcp_trio.serve_stdio, server)
