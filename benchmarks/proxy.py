@@ -1,5 +1,6 @@
 """`mcp-trio proxy` beside the other bridges, all between the same client and the same server."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from .programs import Program, cpu_time, descendants, free_port, memory, start
 from .stacks import NPM_PREFIX, OUR_VARIANT, python
 from .tables import ABSENT, Verdict, at_least, at_most, number, spread, table
 
-_SERVER = python("server_with_workers")
+_SERVER = (*python("server_with_workers"), str(os.getpid()))
 _OURS = (sys.executable, "-m", "mcp_trio", "proxy")
 #: mcp-proxy from PyPI needs an older SDK than the other sections do.
 _PYPI_PROXY = str(ROOT / ".venv/bench-proxy/bin/mcp-proxy")
